@@ -1,0 +1,99 @@
+"""Hosts, with their devices and runtimes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Installed:
+    """One backend in one runtime. `error` says why it does not import."""
+
+    version: str | None = None
+    features: tuple[str, ...] = ()
+    error: str | None = None
+    dla_cores: int = 0
+
+    @classmethod
+    def from_json(cls, raw: dict[str, Any]) -> Installed:
+        return cls(**{**raw, "features": tuple(raw.get("features", ()))})
+
+
+@dataclass(frozen=True)
+class Runtime:
+    name: str
+    python: str
+    backends: dict[str, Installed] = field(default_factory=dict)
+    python_version: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Device:
+    host: str
+    name: str
+    kind: str | None
+    family: str | None = None
+    device_model: str | None = None
+    uuid: str | None = None
+    memory_gb: float | None = None
+    compute_capability: str | None = None
+    driver_version: str | None = None
+    power_mode: str | None = None
+    power_modes: dict[str, int] = field(default_factory=dict)  # What `nvpmodel -m` takes.
+    clocks: str | None = None
+    jetpack_version: str | None = None
+    threads: int | None = None
+    dla_core: int | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+    busy: bool = False
+    expected: bool = False
+    absent: str | None = None  # Why a device that should be there is not.
+
+    @property
+    def id(self) -> str:
+        return f"{self.host}/{self.name}"
+
+    def columns(self) -> dict[str, Any]:
+        """The device as rows describe it."""
+        return {
+            "device": self.id,
+            "host": self.host,
+            "kind": self.kind,
+            "family": self.family,
+            "device_model": self.device_model,
+            "device_uuid": self.uuid,
+            "memory_gb": self.memory_gb,
+            "compute_capability": self.compute_capability,
+            "driver_version": self.driver_version,
+            "jetpack_version": self.jetpack_version,
+            "power_mode": self.power_mode,
+            "clocks": self.clocks,
+            "threads": self.threads,
+        }
+
+    def record(self) -> dict[str, Any]:
+        """The device as selectors see it."""
+        return {**self.tags, **self.columns()}
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    devices: tuple[Device, ...]
+    runtimes: tuple[Runtime, ...]
+    problems: tuple[str, ...] = ()
+    price: float | None = None
+    price_per_hour: float | None = None
+
+
+def host_from_json(raw: dict[str, Any]) -> Host:
+    runtimes = tuple(
+        Runtime(
+            **{**each, "backends": {n: Installed.from_json(b) for n, b in each["backends"].items()}}
+        )
+        for each in raw["runtimes"]
+    )
+    devices = tuple(Device(**each) for each in raw["devices"])
+    return Host(raw["name"], devices, runtimes, tuple(raw["problems"]))

@@ -1,0 +1,54 @@
+"""The hosts that a fleet should have, against those that it has."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from inventory.devices import Device, Host
+
+# Stands for the devices of an absent host, when the fleet file does not list them.
+UNLISTED = "unlisted"
+
+
+@dataclass(frozen=True)
+class ExpectedHost:
+    name: str
+    devices: tuple[str, ...] = ()
+    device_model: str | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+    price: float | None = None
+    price_per_hour: float | None = None
+
+
+def reconcile(expected: Sequence[ExpectedHost], present: Sequence[Host]) -> list[Host]:
+    """Every host of either kind, with the fleet file's tags and with its missing devices."""
+    hosts = {host.name.lower(): host for host in present}
+    for wanted in expected:
+        host = hosts.get(wanted.name.lower())
+        hosts[wanted.name.lower()] = _with_expectation(wanted, host)
+    return list(hosts.values())
+
+
+def _with_expectation(wanted: ExpectedHost, host: Host | None) -> Host:
+    if host is None:
+        host, names = Host(wanted.name, (), ()), wanted.devices or (UNLISTED,)
+        why = f"absent: the fleet file expects {wanted.name}, which is not in the cluster"
+    else:
+        names = tuple(n for n in wanted.devices if all(d.name != n for d in host.devices))
+        why = f"absent: the fleet file expects this device, and {host.name} does not have it"
+    known_tags = host.devices[0].tags if host.devices else {}
+    missing = [
+        Device(host.name, name, _kind(name), tags=known_tags, absent=why, device_model=model)
+        for name in names
+        for model in [None if name == "cpu" else wanted.device_model]
+    ]
+    devices = tuple(
+        replace(device, tags=device.tags | wanted.tags, expected=True)
+        for device in (*host.devices, *missing)
+    )
+    return replace(host, devices=devices, price=wanted.price, price_per_hour=wanted.price_per_hour)
+
+
+def _kind(name: str) -> str | None:
+    return None if name == UNLISTED else name[:3]

@@ -1,0 +1,53 @@
+"""Find this host's devices, and watch a Jetson's sensors. It runs on Python 3.8.
+
+Every worker step imports this, so what only some need is imported where it is used.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from inventory.probe import modes
+from inventory.probe.cpu import find_cpu
+from inventory.probe.jetson import find_jetson, is_supported
+
+if TYPE_CHECKING:
+    from inventory.probe.watch import Watch
+
+__all__ = ["board_state", "find_devices", "is_jetson", "watch_board"]
+
+ROOT = Path("/")
+_OF_THE_MODULE = ("family", "jetpack_version", "power_mode", "power_modes", "clocks")
+
+
+def is_jetson() -> bool:
+    """Whether this is a Jetson that can run jobs."""
+    return is_supported(ROOT)
+
+
+def board_state() -> dict[str, str | None]:
+    """What the board's owner can change between two steps."""
+    return modes.state(ROOT) if is_jetson() else {"power_mode": None, "clocks": None}
+
+
+def watch_board() -> Watch:
+    """A context manager that samples a Jetson's sensors, and elsewhere does nothing."""
+    from inventory.probe.watch import Watch
+
+    return Watch(ROOT if is_jetson() else None)
+
+
+def find_devices() -> dict[str, Any]:
+    cpu = find_cpu(ROOT)
+    jetson, problems = find_jetson(ROOT, cpu["memory_gb"])
+    if jetson:
+        cpu.update({key: jetson[key] for key in _OF_THE_MODULE})
+        cpu["device_model"] = f"{jetson['device_model']} CPU"
+        return {"devices": [jetson, cpu], "problems": problems}
+    if problems:
+        return {"devices": [cpu], "problems": problems}
+    from inventory.probe.nvml import find_gpus
+
+    gpus, problems = find_gpus()
+    return {"devices": [*gpus, cpu], "problems": problems}

@@ -1,0 +1,113 @@
+"""Which Jetson this is, found without root and without NVML."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+from inventory.probe import modes
+from inventory.probe.files import find, read, read_int
+from inventory.probe.jetpack import find_l4t, jetpack_of
+
+_COMPUTE_CAPABILITY = {"tegra194": "7.2", "tegra234": "8.7", "tegra264": "11.0"}
+_CHIP_IDS = {
+    0x21: "tegra210",  # Nano and TX1
+    0x18: "tegra186",  # TX2
+    0x19: "tegra194",
+    0x23: "tegra234",
+    0x26: "tegra264",
+}
+_FIRST_L4T = 34  # JetPack 5.
+# The board's name is the carrier's: an Orin NX can call itself "Orin Nano Developer Kit".
+# Only the module's part number says which it is. The first match counts.
+_MODULES = (
+    ("p3668", "Xavier NX"),
+    ("p2888-0008|(galen|xavier)-industrial", "AGX Xavier Industrial"),
+    ("p2888|p2972", "AGX Xavier"),
+    ("p3701-0008", "AGX Orin Industrial"),
+    ("p3701", "AGX Orin"),
+    ("p3767-000[01]", "Orin NX"),
+    ("p3767-000[345]", "Orin Nano"),
+    ("p3834-0008", "AGX Thor T5000"),
+    ("p3834-0000", "AGX Thor T4000"),
+    ("p3834", "AGX Thor"),
+)
+_MEMORY_SIZES_GB = (4, 8, 16, 32, 64, 128)
+
+
+def is_supported(root: Path) -> bool:
+    if _soc(root) not in _COMPUTE_CAPABILITY:
+        return False
+    l4t = find_l4t(root)
+    return l4t is None or int(l4t.split(".")[0]) >= _FIRST_L4T
+
+
+def find_jetson(root: Path, usable_gb: float | None) -> tuple[dict[str, Any] | None, list[str]]:
+    """The GPU, and a sentence for what is amiss. Off a Jetson there is neither."""
+    soc = _soc(root)
+    if soc is None:
+        return None, []
+    board = _tree(root, "model") or _chip(root)[1] or f"Jetson {soc}"
+    if not is_supported(root):
+        return None, [
+            f"its GPU is not offered: {board} runs JetPack 4 or older, which is supported "
+            "through `trtfleet import` only"
+        ]
+    # The system sees less than the module holds.
+    memory = next((size for size in _MEMORY_SIZES_GB if usable_gb and size >= usable_gb), None)
+    module = _module(_tree(root, "compatible"), memory)
+    model = f"Jetson {module}" if module else board
+    l4t = find_l4t(root)
+    gpu = {
+        "name": "gpu0",
+        "kind": "gpu",
+        "family": "jetson",
+        "device_model": f"{model} {memory}GB" if memory else model,
+        "memory_gb": memory,
+        "compute_capability": _COMPUTE_CAPABILITY[soc],
+        "driver_version": f"L4T {l4t}" if l4t else None,
+        "jetpack_version": jetpack_of(l4t),
+        "power_modes": modes.power_modes(root),
+        **modes.state(root),
+    }
+    if module:
+        return gpu, []
+    why = "names no known module" if _tree(root, "compatible") else "is hidden, as in a container"
+    return gpu, [f"the device tree {why}, so the Jetson goes by its board's name, {board}"]
+
+
+def _module(compatible: str, memory_gb: int | None) -> str | None:
+    def named(text: str) -> str | None:
+        return next((name for part, name in _MODULES if re.search(part, text)), None)
+
+    # An AGX Orin kit can be flashed to imitate a smaller module, and is then neither.
+    if imitated := re.search(r"p3701-\d+-as-(p\d+-\d+)", compatible):
+        return f"AGX Orin as {named(imitated[1]) or imitated[1]}"
+    # The 32 GB kit has the whole GPU, and the 32 GB module that is sold alone does not.
+    if memory_gb == 32 and set(re.findall(r"p3701-(\d+)", compatible)) == {"0000"}:
+        return "AGX Orin Devkit"
+    return named(compatible)
+
+
+def _soc(root: Path) -> str | None:
+    compatible = _tree(root, "compatible")
+    if not compatible:
+        return _chip(root)[0]
+    return next((soc for soc in _CHIP_IDS.values() if soc in compatible), None)
+
+
+def _tree(root: Path, name: str) -> str:
+    text = read(root / "proc/device-tree" / name) or read(
+        root / "sys/firmware/devicetree/base" / name
+    )
+    return text.replace("\0", " ").strip()
+
+
+def _chip(root: Path) -> tuple[str | None, str]:
+    """The chip and the board's name from the SoC bus, which Docker does not mask."""
+    for folder in find(root / "sys/devices", "soc[0-9]"):
+        if read(folder / "family").strip() == "Tegra":
+            soc = _CHIP_IDS.get(read_int(folder / "soc_id") or 0)
+            return soc, read(folder / "machine").strip()
+    return None, ""
