@@ -1,0 +1,1 @@
+"""Rows, their store, and what can be concluded from them. Internal."""

@@ -1,0 +1,158 @@
+"""Judge one selection of rows against another, case by case, with no history."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from scipy.special import stdtr
+
+from results.decide.caveats import unknowns
+from results.decide.check.findings import (
+    Finding,
+    Metric,
+    Rechecks,
+    Verdict,
+    broken,
+    is_lost,
+    metrics,
+    moved,
+    rechecks_of,
+    unjudged,
+    worked,
+)
+from results.errors import ResultsError
+from results.schema import Row
+from results.statistics import Estimate, estimate, estimate_from_row
+
+_CASE = ("model", "shapes", "batch", "precision", "profile", "concurrency")
+_SOFTWARE = ("backend", "runtime", "backend_version")
+_HARDWARE = ("kind", "device_model", "power_mode", "clocks")
+_ONE_BUILD = "one build of each side; `run --check` builds both again"
+
+
+def judge_pairs(
+    candidates: Sequence[Row],
+    baselines: Sequence[Row],
+    named: Collection[str],
+    rechecks: Rechecks,
+    threshold: float,
+) -> list[Finding]:
+    """`named` are the columns that the selectors name, in which alone a pair may differ."""
+    findings, pairs = list[Finding](), list[tuple[Row, Row]]()
+    for row, base in _paired(candidates, baselines, named):
+        if finding := _of_status(row, base, "backend" in named):
+            findings.append(replace(finding, before=base))
+        elif base:
+            pairs.append((row, base))
+    latency, *others = metrics(threshold)
+    # Rechecks are new evidence, so they are corrected only for how many there are.
+    rechecked = [all(rechecks_of(side, rechecks, latency) for side in pair) for pair in pairs]
+    tests = {again: rechecked.count(again) for again in set(rechecked)}
+    for (row, base), again in zip(pairs, rechecked, strict=True):
+        allowed = latency.false_alarms / (tests[again] if again else len(pairs))
+        findings.append(_of_latency(row, base, latency, rechecks if again else {}, allowed))
+        if row["precision"] == base["precision"]:
+            findings += filter(None, (_of_other(row, base, each, rechecks) for each in others))
+    return findings
+
+
+def _paired(
+    candidates: Sequence[Row], baselines: Sequence[Row], named: Collection[str]
+) -> Iterator[tuple[Row, Row | None]]:
+    def differ(column: str) -> bool:
+        return not {row[column] for row in candidates} & {row[column] for row in baselines}
+
+    columns = [column for column in _CASE if not (column in named and differ(column))]
+    of_hardware = set(named) - {*_CASE, *_SOFTWARE, "run_id"}
+    across_devices = bool(of_hardware) and any(map(differ, ("device", *_HARDWARE)))
+
+    def case(row: Row) -> tuple[Any, ...]:
+        # Like devices may share a campaign's jobs. A log tells too little to know them alike.
+        device = ("device",) if row["imported_from"] or not row["device_model"] else ()
+        return tuple(row[c] for c in (*columns, *(() if across_devices else (*_HARDWARE, *device))))
+
+    cases: dict[tuple[Any, ...], list[Row]] = {}
+    for row in baselines:
+        cases.setdefault(case(row), []).append(row)
+    for row in candidates:
+        nearest = cases.get(case(row), [])
+        for column in ("device", *_HARDWARE, *_SOFTWARE):
+            nearest = [each for each in nearest if each[column] == row[column]] or nearest
+        nearest = [each for each in nearest if worked(each)] or nearest[:1]
+        if len(nearest) > 1:
+            listed = "; ".join(
+                " ".join(str(each[c]) for c in ("device", "runtime", "imported_from") if each[c])
+                for each in nearest[:5]
+            )
+            raise ResultsError(
+                f"the baseline matches several rows for {row['model']} ({listed}). Narrow it to one"
+            )
+        yield row, nearest[0] if nearest else None
+
+
+def _of_status(row: Row, base: Row | None, across_backends: bool) -> Finding | None:
+    if lost := next((side for side in (row, base) if side and is_lost(side)), None):
+        return Finding(row, Verdict.ABSENT, "status", lost["reason"])
+    if base is None:
+        return Finding(row, Verdict.UNJUDGED, "status", "the baseline lacks this case")
+    if not worked(base):
+        return unjudged(row, f"the baseline is {base['status']}")
+    if not worked(row):
+        return broken(row)
+    if row["backend"] != base["backend"] and not across_backends:
+        return moved(row, base["backend"])
+    if row["status"] == base["status"] == "skipped":
+        return Finding(row, Verdict.STEADY, "status", "it still builds")
+    missing = unknowns(row, base, "version")
+    return unjudged(row, missing) if missing else None
+
+
+def _of_latency(row: Row, base: Row, metric: Metric, rechecks: Rechecks, allowed: float) -> Finding:
+    def latency(side: Row) -> Estimate:
+        if again := rechecks_of(side, rechecks, metric):
+            return estimate([each["median_ms"] for each in again])
+        return estimate_from_row(side["median_ms"], side["median_high_ms"], side["passes"])
+
+    ours, theirs = latency(row), latency(base)
+    ratio, limit = ours.over(theirs), 1 + metric.threshold
+    error, high = math.sqrt(ratio.variance), ratio.interval()[1]
+    verdict, reason = Verdict.UNCLEAR, None
+    if high is None:
+        reason = "a side has no interval"
+    elif ratio.value > limit and (not error or stdtr(ratio.freedom, -ratio.log / error) < allowed):
+        verdict = Verdict.REGRESSION
+        built = row["backend"] == "tensorrt" and row["engine_hash"] != base["engine_hash"]
+        reason = _ONE_BUILD if built and not rechecks else None
+    elif high <= limit:
+        verdict = Verdict.FASTER if high < 1 and ratio.value < 1 / limit else Verdict.STEADY
+    return Finding(
+        row,
+        verdict,
+        metric.name,
+        reason,
+        ours.value,
+        theirs.value,
+        None if high is None else error,
+        rechecks=len(rechecks_of(row, rechecks, metric)),
+        before=base,
+    )
+
+
+def _of_other(row: Row, base: Row, metric: Metric, rechecks: Rechecks) -> Finding | None:
+    """Memory and errors have no interval, so their wide thresholds alone decide."""
+    if row[metric.column] is None or base[metric.column] is None:
+        return None
+    ours, theirs = (
+        statistics.median(r[metric.column] for r in rechecks_of(side, rechecks, metric) or [side])
+        for side in (row, base)
+    )
+    if ours - theirs <= max(metric.least_rise, theirs * metric.threshold):
+        return None
+    again = len(rechecks_of(row, rechecks, metric))
+    return Finding(
+        row, Verdict.REGRESSION, metric.name, None, ours, theirs, rechecks=again, before=base
+    )

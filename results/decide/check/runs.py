@@ -1,0 +1,184 @@
+"""Check a run of a store: choose what it is judged against, and gather the evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from results.decide.check.baselines import accept, accepted_runs
+from results.decide.check.causes import blamed, explained
+from results.decide.check.findings import (
+    COLUMNS,
+    DEFAULT_THRESHOLD,
+    Finding,
+    Rechecks,
+    Verdict,
+    gravest_first,
+    is_lost,
+)
+from results.decide.check.gate import judge_pairs
+from results.decide.check.history import NIGHTS, Selection, mask_of, read_history
+from results.decide.check.nightly import judge_night
+from results.schema import Row
+from results.store import Store
+
+
+@dataclass(frozen=True)
+class Question:
+    """Rows that match none of `where` are left out. With no `baseline`, the history is one."""
+
+    where: tuple[Selection, ...] = ()
+    baseline: Selection | None = None
+    candidate: Selection | None = None
+    threshold: float = DEFAULT_THRESHOLD
+
+    def selections(self) -> list[Selection]:
+        return [each for each in (*self.where, self.baseline, self.candidate) if each]
+
+    def latest_run(self, store: Store, runs: list[str]) -> str | None:
+        """Only a selector of runs reaches back: an old pass must not stand in for tonight's."""
+        named = {c for each in (*self.where, self.candidate) if each for c in each.columns}
+        if not named & {"run_id", "campaign"}:
+            return runs[-1]
+        columns = list(
+            dict.fromkeys(["run_id", *(c for s in self.selections() for c in s.columns)])
+        )
+        for batch in (runs[-1:], runs[:-1]):
+            table = store.table(columns, batch, encoded=True)
+            table = self.candidate.among(table) if self.candidate else table
+            parts = [each.among(table) for each in self.where] or [table]
+            if found := {run for part in parts for run in part["run_id"].unique().to_pylist()}:
+                return max(found, key=runs.index)
+        return None
+
+    def rows(self, store: Store, run_id: str, ids: list[str] | None = None) -> list[Row]:
+        named = (column for each in self.selections() for column in each.columns)
+        rows = store.table(list(dict.fromkeys([*COLUMNS, *named])), run_id, ids=ids).to_pylist()
+        return [row for row in rows if not self.where or any(w.matches(row) for w in self.where)]
+
+    def is_candidate(self, row: Row) -> bool:
+        return self.candidate is None or self.candidate.matches(row)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """`against` says in words what the run was judged against."""
+
+    run_id: str
+    against: str
+    findings: list[Finding]
+
+
+def check_run(store: Store, runs: Sequence[Row], question: Question) -> Checked:
+    """Judge the last of `runs`, which are the store's up to that one."""
+    ids, baseline = [run["run_id"] for run in runs], question.baseline
+    rows, rechecks = question.rows(store, ids[-1]), _rechecks(store, ids[-1])
+    candidates = [row for row in rows if question.is_candidate(row)]
+    if not baseline:
+        findings = _against_history(store, runs, candidates, rechecks, question)
+        against = "its history"
+    else:
+        own = [row for row in rows if baseline.matches(row)]
+        others = [row for row in candidates if not baseline.matches(row)]
+        findings = judge_pairs(others, own, _named(question), rechecks, question.threshold)
+        if not any(finding.before for finding in findings):
+            findings = _against_pinned(store, ids[:-1], candidates, rechecks, question)
+        against = baseline.text
+    findings = [blamed(finding) for finding in explained(store, findings)]
+    return Checked(ids[-1], against, gravest_first(findings))
+
+
+def accept_run(store: Store, runs: Sequence[Row], question: Question) -> int:
+    """Make the last of `runs` the baseline, and return for how many series."""
+    run_id = runs[-1]["run_id"]
+    rows = [row for row in question.rows(store, run_id) if not is_lost(row)]
+    series = {row["series_id"] for row in (*rows, *_vanished(store, runs, question, {}))}
+    accept(store, run_id, series)
+    return len(series)
+
+
+def _against_history(
+    store: Store, runs: Sequence[Row], rows: list[Row], rechecks: Rechecks, question: Question
+) -> list[Finding]:
+    *earlier, run_id = ids = [run["run_id"] for run in runs]
+    accepted = accepted_runs(store, ids)
+    gone = "the device is not in this run. If that is meant, `check --accept` the run"
+    findings = [
+        Finding(row | {"run_id": run_id}, Verdict.ABSENT, "status", gone)
+        for row in _vanished(store, runs, question, accepted)
+    ]
+    settled = {series for series, run in accepted.items() if run == run_id}
+    findings += [Finding(r, Verdict.ACCEPTED, "status") for r in rows if r["series_id"] in settled]
+    rows = [row for row in rows if row["series_id"] not in settled]
+    if not rows:
+        return findings
+    history = read_history(store, rows, earlier, set(accepted.values()))
+    order = {run: position for position, run in enumerate(ids)}
+    first = np.array([order.get(accepted.get(row["series_id"]), 0) for row in rows])
+    counted = np.array([order[run] for run in history.runs]) >= first[:, None]
+    return findings + judge_night(rows, history, counted, None, rechecks, question.threshold)
+
+
+def _against_pinned(
+    store: Store, earlier: list[str], rows: list[Row], rechecks: Rechecks, question: Question
+) -> list[Finding]:
+    assert question.baseline
+    if not rows:
+        return []
+    cells = question.baseline.cells(store, earlier)
+    if not cells.num_rows:
+        why = f"no row to compare with matches '{question.baseline.text}'"
+        verdicts = {False: Verdict.UNJUDGED, True: Verdict.ABSENT}
+        return [Finding(row, verdicts[is_lost(row)], "status", why) for row in rows]
+    ours = pc.is_in(cells["series_id"], pa.array([row["series_id"] for row in rows], pa.string()))
+    shared = cells.filter(ours)
+    if not shared.num_rows:  # As when each runtime had a run of its own.
+        base = question.rows(store, cells["run_id"][-1].as_py())
+        base = [row for row in base if question.baseline.matches(row)]
+        return judge_pairs(rows, base, _named(question), rechecks, question.threshold)
+    history = read_history(
+        store, rows, earlier, set(shared["run_id"].unique().to_pylist()[-NIGHTS:])
+    )
+    pinned = mask_of(shared, rows, history.runs)
+    counted = np.logical_or.accumulate(pinned, axis=1)
+    return judge_night(rows, history, counted, pinned, rechecks, question.threshold)
+
+
+def _named(question: Question) -> set[str]:
+    return {c for each in (question.baseline, question.candidate) if each for c in each.columns}
+
+
+def _rechecks(store: Store, run_id: str) -> Rechecks:
+    found: dict[str, list[Row]] = {}
+    for row in store.tables["rechecks"].read(run_id).sort_by("finished_at").to_pylist():
+        found.setdefault(row["measurement_id"], []).append(row)
+    return found
+
+
+def _vanished(
+    store: Store, runs: Sequence[Row], question: Question, accepted: dict[str, str]
+) -> list[Row]:
+    """The last good rows of the campaign's devices that this run's plan does not even list."""
+    own = [run["run_id"] for run in runs if run["campaign"] == runs[-1]["campaign"]][-NIGHTS - 1 :]
+    columns = ["run_id", "measurement_id", "series_id", "device", "status", "imported_from"]
+    table = store.table(columns, own)
+    now = table.filter(pc.field("run_id") == own[-1])
+    gone = table.filter(
+        (pc.field("status") == "ok")
+        & pc.field("imported_from").is_null()
+        & ~pc.field("device").isin(now["device"].unique())
+        & ~pc.field("series_id").isin(now["series_id"].unique())
+    )
+    last = gone.group_by("series_id", use_threads=False).aggregate(
+        [("run_id", "last"), ("measurement_id", "last")]
+    )
+    order, ids = {run["run_id"]: i for i, run in enumerate(runs)}, dict[str, list[str]]()
+    for each in last.to_pylist():
+        if order[each["run_id_last"]] >= order.get(accepted.get(each["series_id"]), 0):
+            ids.setdefault(each["run_id_last"], []).append(each["measurement_id_last"])
+    rows = (row for run_id, each in ids.items() for row in question.rows(store, run_id, each))
+    return [row for row in rows if question.is_candidate(row)]

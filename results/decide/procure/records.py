@@ -1,0 +1,193 @@
+"""Offers as flat records, with what their reader has to know."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from results.decide.procure import queueing
+from results.decide.procure.answer import BEST, UNPRICED, Offer, serves, why_not
+from results.decide.procure.configurations import Configuration, unproven
+from results.decide.procure.costs import BUY, unit_watts
+from results.decide.procure.load import Demand, Load
+from results.decide.procure.products import product_name
+from results.decide.procure.sizing import Pool
+from results.schema import Row
+
+_COSTS = {
+    "units": "units",
+    "hosts": "hosts",
+    "total_cost": "total",
+    "hardware_cost": "hardware",
+    "electricity_cost": "electricity",
+    "cost_per_million": "per_million",
+    "watts": "watts",
+    "samples_per_joule": "samples_per_joule",
+}
+_OF_THE_ROW = ("measurement_id", "backend", "precision", "batch", "shapes", "power_mode")
+_SERVING = ("configuration", *_OF_THE_ROW, "model_units", "binding_limit", "busy", "watts_from")
+_UNEVEN = 1.2
+_TIMES = ("estimated_p99_ms", "fill_ms", "wait_ms", "service_ms")
+
+
+def offer_records(offer: Offer, load: Load) -> list[Row]:
+    """One for each model. The units and costs are those of the whole load, in each."""
+    cost = asdict(offer.cost) if offer.cost else {}
+    shared = {
+        "device_model": offer.product.name,
+        "way": offer.way,
+        "basis": "estimate",
+        "verdict": offer.verdict,
+        "reason": offer.reason,
+        **{column: cost.get(field) for column, field in _COSTS.items()},
+        "units_low": offer.low and offer.low.units,
+        "units_high": offer.high and offer.high.units,
+        "total_cost_low": offer.low and offer.low.total,
+        "total_cost_high": offer.high and offer.high.total,
+        "priced_by": offer.terms.priced_by,
+    }
+    if not offer.product.needs_host and not offer.terms.host_price:
+        shared["hosts"] = None
+    caveats = "; ".join(offer_caveats(offer)) or None
+    return [
+        shared | _of_demand(demand) | _serving(offer, demand) | {"caveats": caveats}
+        for demand in load.demands
+    ]
+
+
+def configuration_records(offer: Offer) -> list[Row]:
+    """Every configuration that was considered, sized for its model alone."""
+    listed = []
+    for pools in offer.tried:
+        chosen = next((p for p in pools if any(p.chosen[0] is c for c in offer.chosen)), None)
+        for pool in sorted(pools, key=lambda p: (p is not chosen, not serves(p))):
+            listed.append(
+                {
+                    "device_model": offer.product.name,
+                    "way": offer.way,
+                    "basis": "estimate",
+                    "model": pool.demands[0].model,
+                    "measurement_id": pool.chosen[0].row["measurement_id"],
+                    "configuration": pool.chosen[0].label,
+                    "units": pool.units if serves(pool) else None,
+                    "reason": _against(pool, chosen, len(offer.tried) > 1),
+                }
+            )
+    return listed
+
+
+def offer_caveats(offer: Offer) -> list[str]:
+    found = [text for each in offer.chosen for text in _of_configuration(each)]
+    terms = offer.terms
+    if offer.pools and offer.low is None:
+        found.append("no range: a row has no interval")
+    elif offer.pools and offer.high is None:
+        found.append("at the slow end of its interval, no number of units serves the load")
+    if offer.pools and offer.product.card:
+        found.append(
+            f"a unit is {terms.slices} of these MIG slices (--slices), each taken to be as fast "
+            "beside busy neighbours as it was measured"
+        )
+    priced = offer.pools and offer.way == BUY and terms.price is not None
+    if priced and offer.product.needs_host and terms.host_price is None:
+        found.append("no host's cost is counted (--host-price)")
+    if offer.cost and offer.cost.watts and offer.product.needs_host and terms.host_watts is None:
+        found.append("no host's power is counted (--host-watts)")
+    if len(offer.pools) > 1:
+        found.append("each model has units of its own")
+    elif len(offer.chosen) > 1:
+        found.append("the models take turns on each unit, and were not measured together")
+    return list(dict.fromkeys(found))
+
+
+def assumptions(offers: Sequence[Offer], load: Load, rows: Sequence[Row]) -> Iterator[str]:
+    yield (
+        "This is an estimate: no row was measured under this load. A p99 is the time for a batch "
+        "to fill + its wait for the device + a slow batch's compute time. Only the last was "
+        "measured, in short bursts."
+    )
+    if any(demand.sources for demand in load.demands):
+        yield "Sources are taken to be steady and out of step, and each to stay on one unit."
+    if not all(demand.sources for demand in load.demands):
+        yield "Samples are taken to arrive at random, and each unit to have a queue of its own."
+    yield (
+        "Times leave out copies to and from the device, as median_ms does. Decoding and pre- and "
+        "post-processing were not measured."
+    )
+    if not all(demand.p99_ms for demand in load.demands):
+        yield "Without a --p99, a model is sized for throughput alone."
+    if any(offer.way == BUY and offer.total is not None for offer in offers):
+        yield (
+            "Electricity is counted as if every unit always drew its full-load power."
+            if load.electricity
+            else "Purchases leave out electricity (--electricity)."
+        )
+    if {BEST, UNPRICED} <= {offer.verdict for offer in offers}:
+        yield "A device whose cost is missing could be the cheaper one."
+    models = {demand.model for demand in load.demands}
+    if unknown := sum(r["model"] in models and not product_name(r) for r in rows if r["median_ms"]):
+        yield (
+            f"Rows left out because their device's model is unknown: {unknown}. "
+            "Import them again with --device-model."
+        )
+
+
+def _of_demand(demand: Demand) -> Row:
+    return {"model": demand.model, "load_per_s": demand.rate, "p99_limit_ms": demand.p99_ms}
+
+
+def _serving(offer: Offer, demand: Demand) -> Row:
+    pool = next((pool for pool in offer.pools if demand in pool.demands), None)
+    if pool is None:
+        return dict.fromkeys((*_SERVING, *_TIMES))
+    index = pool.demands.index(demand)
+    chosen, latency = pool.chosen[index], queueing.latencies(pool.work(pool.count))[index]
+    measured = all(each.power_w for each in pool.chosen)
+    times = (latency.total_ms, latency.fill_ms, latency.wait_ms, latency.service_ms)
+    return {
+        "configuration": chosen.label,
+        **{column: chosen.row[column] for column in _OF_THE_ROW},
+        "model_units": pool.units,
+        "binding_limit": pool.binding,
+        "busy": pool.busy,
+        "watts_from": "measured" if measured else None if unit_watts(pool) is None else "given",
+        # With no headroom, a queue can grow without end.
+        **{c: ms if ms < float("inf") else None for c, ms in zip(_TIMES, times, strict=True)},
+    }
+
+
+def _against(pool: Pool, chosen: Pool | None, several: bool) -> str:
+    if not serves(pool):
+        return why_not(pool)
+    if pool is chosen:
+        return "chosen"
+    if chosen is None:
+        return "another model cannot be served"
+    if pool.count > chosen.count:
+        return f"needs more units, for {pool.binding}"
+    if several:
+        return "no better beside the other models"
+    if (unit_watts(pool) or 0) > (unit_watts(chosen) or 0) or pool.count < chosen.count:
+        return "draws more power"
+    return "has less room to spare" if pool.busy > chosen.busy else "saves no unit"
+
+
+def _of_configuration(chosen: Configuration) -> Iterator[str]:
+    row = chosen.row
+    model = row["model"]
+    if not chosen.has_p99:
+        stand_in = "p90" if all(each["p90_ms"] for each in chosen.rows) else "median"
+        yield f"{model} has no measured p99, so its {stand_in} stands in, which is too low"
+    for each in chosen.rows:
+        if why := unproven(each):
+            yield f"{model} is not known to be accurate: {why}"
+    if row["input_data"] == "generated" and row["precision"] not in ("fp32", "tf32"):
+        yield f"{model}'s accuracy in {row['precision']} was checked on generated inputs only"
+    if (ratio := (row["mean_ms"] or 0) / row["median_ms"]) > _UNEVEN:
+        yield f"{model}'s mean time is {ratio:.1f} times its median: was the device disturbed?"
+    if row["shapes"] is None:
+        yield f"the size of {model}'s inputs is unknown"
+    if row["family"] == "jetson" and not row["power_mode"]:
+        yield "the power mode is unknown"
+    if any(each["overcurrent_events"] for each in chosen.rows):
+        yield "the board was throttled while it was timed"

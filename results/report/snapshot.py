@@ -1,0 +1,61 @@
+"""The rows that a report is about: the latest of each series, and no more than a page can hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from results.decide.procure.configurations import grouped
+from results.schema import Row
+from results.store import Store
+
+# A series that was measured in two of these states has a row for each.
+_STATE = ("series_id", "device_model", "power_mode", "clocks")
+INDEX = ("run_id", "measurement_id", "model", "device", "imported_from", "median_ms", *_STATE)
+
+
+def latest(index: pa.Table) -> pa.Table:
+    """`index` has the columns `INDEX`, oldest first. No imported row replaces another."""
+    numbered = index.select(_STATE).unify_dictionaries()
+    numbered = numbered.append_column("row", [np.arange(index.num_rows)])
+    own = pc.and_(index["imported_from"].is_null(), index["series_id"].is_valid())
+    kept, numbered = ~own.to_numpy(), numbered.filter(own)
+
+    def last_of(columns: Sequence[str]) -> np.ndarray:
+        groups = numbered.group_by(list(columns)).aggregate([("row", "max")])
+        return groups["row_max"].to_numpy()
+
+    states = last_of(_STATE)
+    kept[states] = index["median_ms"].is_valid().to_numpy()[states]
+    kept[last_of(["series_id"])] = True
+    return index.filter(kept)
+
+
+def whole_models(index: pa.Table, most: int) -> pa.Table:
+    """The models measured last, while they fit. Only one that is too large alone is cut."""
+    if index.num_rows <= most:
+        return index
+    models = index["model"].to_pylist()
+    runs = {run: order for order, run in enumerate(dict.fromkeys(index["run_id"].to_pylist()))}
+    age = [-runs[run] for run in index["run_id"].to_pylist()]
+    groups = sorted(grouped(range(len(models)), models.__getitem__), key=lambda g: age[g[-1]])
+    kept = groups[0][-most:]
+    for group in groups[1:]:
+        if len(kept) + len(group) <= most:
+            kept += group
+    return index.take(sorted(kept))
+
+
+def one_for_each_device(index: pa.Table) -> pa.Table:
+    """And each run, which tells how many slices a card had."""
+    keys = index.select(["run_id", "device", "device_model"]).to_pylist()
+    return index.take(sorted({tuple(key.values()): i for i, key in enumerate(keys)}.values()))
+
+
+def fetch(store: Store, index: pa.Table) -> list[Row]:
+    """Every column of these rows."""
+    runs, ids = (set(index[name].to_pylist()) for name in ("run_id", "measurement_id"))
+    return list(store.table(None, runs, ids=ids).to_pylist())

@@ -1,0 +1,106 @@
+"""Which rows may win, which compete with each other, and which lie on the Pareto front."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from results.decide.procure.configurations import Configuration, configurations, grouped
+from results.decide.procure.shapes import require_one_size
+from results.errors import ResultsError
+from results.report import words
+from results.schema import Row
+from results.shapes import format_shape, parse_spec
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """One row, or the rows of a whole module. `barred` says why it cannot win.
+
+    Points compete within a `workload`: one model, at one size of sample.
+    """
+
+    rows: tuple[Row, ...]
+    workload: str
+    barred: str | None
+    rate: float | None
+    power_w: float | None
+
+    @property
+    def row(self) -> Row:
+        """The slowest: a module's throughput is had only at that latency."""
+        return max(self.rows, key=lambda row: row["median_ms"] or 0)
+
+    @property
+    def latency(self) -> float:
+        return self.row["median_ms"]
+
+    @property
+    def per_joule(self) -> float | None:
+        return self.rate / self.power_w if self.rate and self.power_w else None
+
+    @property
+    def mark(self) -> str | None:
+        if self.row["status"] != "ok":
+            return self.row["status"]
+        return "imported" if self.row["imported_from"] else self.barred and "unranked"
+
+
+def points_of(rows: Sequence[Row], unchecked: bool) -> list[Point]:
+    """`rows` are oldest first. What `procure` would not buy on cannot win here, nor an import."""
+    points = []
+    for own in grouped(rows, words.model):
+        timed = [row for row in own if row["median_ms"] and not row["imported_from"]]
+        content = next(filter(None, (row["model_hash"] for row in reversed(timed))), None)
+        sized = not _is_one_size(own)
+        for together in grouped(own, _occasion):
+            points += [_point(c, sized) for c in configurations(together, content, unchecked)]
+    return points
+
+
+def contenders(points: Sequence[Point]) -> Iterator[list[Point]]:
+    """For each workload, the points that may win."""
+    yield from grouped((p for p in points if not p.barred), lambda point: point.workload)
+
+
+def pareto_front(rivals: Sequence[Point]) -> list[Point]:
+    """Those that no other beats in both latency and throughput, quickest first."""
+    front: list[Point] = []
+    for point in sorted(rivals, key=lambda p: (p.latency, -(p.rate or 0))):
+        tied = front and (point.latency, point.rate) == (front[-1].latency, front[-1].rate)
+        if not front or tied or (point.rate or 0) > (front[-1].rate or 0):
+            front.append(point)
+    return front
+
+
+def _occasion(row: Row) -> object:
+    if row["concurrency"]:
+        return tuple(
+            row[c] for c in ("run_id", "host", "runtime", "precision", "profile", "shapes")
+        )
+    return row["measurement_id"]
+
+
+def _point(found: Configuration, sized: bool) -> Point:
+    row, barred = found.row, found.left_out
+    if row["imported_from"] and row["status"] == "ok":
+        barred = f"imported from {row['imported_from']}: no interval, no accuracy check"
+    rate = row["module_samples_per_s" if row["concurrency"] else "samples_per_s"]
+    workload = words.model(row) + f" at {_sample_size(row)}" * sized
+    return Point(found.rows, workload, barred, rate, found.power_w)
+
+
+def _is_one_size(rows: Sequence[Row]) -> bool:
+    try:
+        require_one_size("", rows)
+    except ResultsError:
+        return False
+    return True
+
+
+def _sample_size(row: Row) -> str:
+    sizes = [
+        format_shape(("N", *shape[1:]) if shape[:1] == (row["batch"],) else shape)
+        for _, shape in sorted(parse_spec(row["shapes"] or "").items())
+    ]
+    return ", ".join(sizes[:1] if len(set(sizes)) == 1 else sizes) or "an unknown size"

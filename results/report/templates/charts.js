@@ -1,0 +1,127 @@
+// Each section's charts. `panels` splits the chosen rows, and `chart` describes one panel.
+const MOST_LINES = 16;
+const rowOf = (each) => data.rows[each.row];
+const byWorkload = (rows) => groups(rows, (row) => row.workload);
+const noteOf = (rows, all) => inCommon(rows)
+  + (all.length > rows.length ? ` (${rows.length} of ${all.length} rows; filter for others)` : "");
+const setup = (row) => `${row.model}, ${row.precision}, ${row.shape}${marked(row)}`;
+const whereabouts = (row) => `${place(row)}, profile ${row.profile}`;
+
+function pareto(rows) {
+  const front = data.rows.filter((row) => row.front && row.workload === rows[0].workload);
+  front.sort((a, b) => a.ms - b.ms);
+  const at = (each) => ({ x: each.map((row) => row.ms), y: each.map((row) => row.rate) });
+  const rateAt = (end) => (row) => row[end] && (row.rate * row.ms) / row[end];
+  const traces = [
+    { ...at(front), name: "Pareto front", mode: "lines+markers", hoverinfo: "skip",
+      line: { color: INK, width: 1, shape: "hv" }, marker: { symbol: "circle-open", size: 17 } },
+    { ...at(rows), ...markers(rows), error_x: latencyBars(rows),
+      error_y: bars(rows, (row) => row.rate, rateAt("high"), rateAt("low")) },
+  ];
+  const all = [...rows, ...front];
+  const layout = { xaxis: scale("median ms", reach(all)), yaxis: scale("samples/s", at(all).y) };
+  return { title: rows[0].workload, traces, layout, key: [["◯", INK, "Pareto front"], ...legend(rows)] };
+}
+
+function shapes(rows) {
+  rows = rows.toSorted((a, b) => a.size - b.size);
+  const names = distinct(rows.map((row) => row.shape));
+  const profiles = distinct(rows.map((row) => row.profile));
+  const dash = (profile) => DASHES[profiles.indexOf(profile) % DASHES.length];
+  const lines = groups(rows, (row) => JSON.stringify([place(row), row.precision, row.profile]));
+  const traces = lines.map((line) => ({
+    ...markers(line), mode: "lines+markers", error_y: latencyBars(line),
+    x: line.map((row) => names.indexOf(row.shape)), y: line.map((row) => row.ms),
+    line: { color: colour(line[0]), width: 1.5, dash: dash(line[0].profile)[0] },
+  }));
+  const joined = distinct(lines.filter((line) => line.length > 1).map(([row]) => row.profile));
+  const key = [...joined.map((profile) => [dash(profile)[1], INK, `profile ${profile}`]), ...legend(rows)];
+  const profilesOf = (own) => (profiles.length > 1 ? distinct(own.map((row) => row.profile)) : []);
+  const ticktext = groups(rows, (row) => row.shape).map((own) =>
+    [own[0].shape, profilesOf(own).join(", ")].map(clip).map(plain).join("<br>"));
+  const layout = {
+    xaxis: axis("", { tickvals: names.map((_, index) => index), ticktext }),
+    yaxis: scale("median ms", reach(rows)),
+  };
+  return { title: rows[0].model, traces, layout, key };
+}
+
+function distributions(all) {
+  const rows = all.slice(0, MOST_LINES);
+  const percent = (row, ms) => (ms ? 100 * (ms / row.ms - 1) : null);
+  const boxes = rows.map((row, index) => {
+    const [lowerfence, q1, median, q3, upperfence] = row.spread.map((ms) => [percent(row, ms)]);
+    return { type: "box", orientation: "h", y: [index], lowerfence, q1, median, q3, upperfence,
+      width: 0.6, line: { color: colour(row), width: 1.5 }, hoverinfo: "x",
+      fillcolor: row.mark ? "#fff" : `${colour(row)}66` };
+  });
+  const tails = { ...markers(rows), x: rows.map((row) => percent(row, row.p99)),
+    y: rows.map((_, index) => index), marker: { symbol: "x-thin", line: { width: 1.5, color: INK } } };
+  const xaxis = axis("against the median", { ticksuffix: "%", zeroline: true, hoverformat: ".2f" });
+  const layout = { ...listed(labels(rows)), xaxis };
+  return { title: rows[0].model, note: noteOf(rows, all), traces: [...boxes, tails], layout };
+}
+
+function ranking(names, values, title, more) {
+  const trace = { type: "bar", orientation: "h", x: values, y: names.map((_, index) => index),
+    hoverinfo: "x", marker: { color: COLOURS.fp32 }, ...more };
+  return { traces: [trace], layout: { ...listed(names), xaxis: axis(title) } };
+}
+
+function energy(all) {
+  const rows = all.toSorted((a, b) => !!a.mark - !!b.mark || b.perJoule - a.perJoule).slice(0, MOST_LINES);
+  const marker = { color: rows.map((row) => (row.mark ? "#fff" : colour(row))),
+    line: { color: rows.map(colour), width: 1.5 } };
+  const drawn = ranking(labels(rows), rows.map((row) => row.perJoule), "samples/J", { marker });
+  return { title: rows[0].workload, note: noteOf(rows, all), ...drawn };
+}
+
+function cost(offers) {
+  const error_x = bars(offers, (each) => each.total, (each) => each.low, (each) => each.high);
+  const [names, totals] = [offers.map((each) => plain(each.name)), offers.map((each) => each.total)];
+  return { title: "Total cost", note: "Bars reach as far as the latencies' intervals imply",
+    ...ranking(names, totals, "in the prices' currency", { error_x: { ...error_x, color: INK } }) };
+}
+
+function history({ runs, times, ms, level, since, onset, verdict, row: number }) {
+  const row = data.rows[number], shapes = [], sure = verdict === "regression";
+  if (level) {
+    shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: level, y1: level,
+      line: { color: GREY, width: 1, dash: "dash" } });
+  }
+  if (since != null) {
+    shapes.push({ type: "line", name: "change", yref: "paper", y0: 0, y1: 1, x0: times[since],
+      x1: times[since], line: { color: COLOURS.bf16, width: 2, dash: sure ? "solid" : "dot" } });
+  }
+  const trace = { x: times, y: ms, mode: "lines+markers", line: { color: colour(row), width: 1 },
+    marker: { size: 5 }, hoverinfo: "y+text", hovertext: runs.map(plain) };
+  const began = since == null ? "" : `: ${sure ? "a" : "perhaps a"} ${onset} from ${times[since].slice(0, 10)}`;
+  const layout = { height: 220, shapes, xaxis: axis("", { type: "date" }), yaxis: axis("median ms") };
+  const title = setup(row) + (verdict ? `: ${verdict}` : "");
+  return { title, note: whereabouts(row) + began, traces: [trace], layout };
+}
+
+function layers(engine) {
+  const row = rowOf(engine), marker = { color: colour(row) };
+  const drawn = ranking(engine.names.map(plain), engine.percent, "% of the profiled time", { marker });
+  return { title: setup(row), note: whereabouts(row), ...drawn };
+}
+
+const series = data.campaigns.flatMap(({ runs, times, series }) =>
+  series.map((each) => ({ runs, times, ...each })));
+series.sort((a, b) => (a.since == null) - (b.since == null));
+const among = (items) => (rows) => {
+  const chosen = new Set(rows);
+  return items.filter((each) => chosen.has(rowOf(each)));
+};
+const byModel = (has) => (rows) => groups(rows.filter(has), (row) => row.model);
+
+const SECTIONS = {
+  pareto: { chart: pareto, panels: (rows) => byWorkload(rows.filter((row) => row.ms && row.rate)) },
+  shapes: { chart: shapes, panels: byModel((row) => row.ms) },
+  distributions: { chart: distributions, panels: byModel((row) => row.spread) },
+  energy: { chart: energy, panels: (rows) => byWorkload(rows.filter((row) => row.perJoule)) },
+  cost: { chart: cost, panels: () => [data.offers] },
+  history: { chart: history, panels: among(series), atOnce: 6 },
+  layers: { chart: layers, panels: among(data.engines) },
+};

@@ -1,0 +1,112 @@
+"""From plans and attempts to one current row for each measurement."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from results.store.files import ENCODED, Runs, TableFolder
+
+_ID = "measurement_id"
+_RUNS_AT_A_TIME = 64
+_UNFINISHED = {
+    "status": "failed",
+    "fault": "lost",
+    "reason": "not measured: the run is still going, or it was killed (`run --resume` finishes it, "
+    "or `run.py` in an exported folder)",
+}
+
+
+def current_rows(
+    plans: TableFolder,
+    measurements: TableFolder,
+    columns: Sequence[str] | None,
+    runs: Runs,
+    ids: Collection[str] | None,
+    encoded: bool,
+) -> pa.Table:
+    """Each measurement's latest attempt, or else its plan; by the run's start, in plan order."""
+    listed = None if ids is None else pa.array(ids, pa.string())
+
+    def only(table: pa.Table) -> pa.Table:
+        return table if listed is None else table.filter(pc.is_in(table[_ID], listed))
+
+    needed = columns and [*columns, *measurements.key, "run_id", "started_at"]
+    planned = plans.scan(runs, [_ID, "run_id"], True, only)
+    table = measurements.scan(runs, needed, True, only)
+    numbers = _numbered(planned, table)
+    of_plans, of_rows = numbers[: planned.num_rows], numbers[planned.num_rows :]
+    positions = _latest(table, of_rows, int(numbers.max(initial=-1)) + 1)
+
+    unmeasured = positions[of_plans] < 0
+    if unmeasured.any():
+        wanted = planned.filter(unmeasured)
+        rows = _from_plans(plans, wanted, needed)
+        found = pc.index_in(wanted[_ID], rows[_ID]).fill_null(-1).to_numpy()
+        positions[of_plans[unmeasured]] = np.where(found < 0, -1, table.num_rows + found)
+        positions = positions[positions >= 0]
+        table = pa.concat_tables([table, rows], promote_options="default")
+
+    positions = positions[np.argsort(_integers(table["started_at"])[positions], kind="stable")]
+    arrays = {name: table[name] for name in columns or table.column_names}
+    del table, planned
+    for name, array in arrays.items():  # One at a time, so that the table is never held twice.
+        taken = array.take(positions)
+        arrays[name] = taken.cast(pa.string()) if array.type == ENCODED and not encoded else taken
+    return pa.table(arrays)
+
+
+def _numbered(planned: pa.Table, measured: pa.Table) -> np.ndarray:
+    """A number from 0 for each id in the two tables, rising within a run as they first appear.
+
+    A planned measurement's id belongs to one run, so a few runs are numbered at a time, which is
+    several times quicker. An import has no plan, and its id may recur in another run.
+    """
+    both = pa.concat_tables(table.select([_ID, "run_id"]) for table in (planned, measured))
+    runs = both["run_id"].combine_chunks()
+    codes = runs.indices.fill_null(len(runs.dictionary)).to_numpy()
+    block_of_run = np.zeros(len(runs.dictionary) + 1, np.int32)
+    block_of_run[codes[: planned.num_rows]] = 1
+    block_of_run *= np.arange(block_of_run.size) // _RUNS_AT_A_TIME + 1
+    blocks, numbers, count = block_of_run[codes], np.empty(both.num_rows, np.int32), 0
+    for block in np.unique(block_of_run):
+        inside = blocks == block
+        ids = both[_ID].filter(inside).combine_chunks().dictionary_encode("encode")
+        numbers[inside] = count + ids.indices.to_numpy()
+        count += len(ids.dictionary)
+    return numbers
+
+
+def _latest(table: pa.Table, numbers: np.ndarray, count: int) -> np.ndarray:
+    """For each number, the position of its latest attempt, or -1."""
+    positions = np.full(count, -1)
+    positions[numbers] = np.arange(numbers.size)
+    repeated = np.flatnonzero(np.bincount(numbers, minlength=count)[numbers] > 1)
+    ages = (_integers(table[column])[repeated] for column in ("finished_at", "attempt"))
+    newest_first = repeated[np.lexsort(tuple(ages))][::-1]
+    distinct, first = np.unique(numbers[newest_first], return_index=True)
+    positions[distinct] = newest_first[first]
+    return positions
+
+
+def _integers(column: pa.ChunkedArray) -> np.ndarray:
+    return column.cast(pa.int64()).fill_null(-1).to_numpy()
+
+
+def _from_plans(plans: TableFolder, wanted: pa.Table, columns: Sequence[str] | None) -> pa.Table:
+    ids = wanted[_ID].combine_chunks()
+    rows = plans.scan(
+        wanted["run_id"].cast(pa.string()).unique().to_pylist(),
+        columns and [name for name in (*columns, "status") if name in plans.schema.names],
+        True,
+        lambda table: table.filter(pc.is_in(table[_ID], ids)),
+    )
+    waiting = pc.equal(rows["status"], "planned").fill_null(False)
+    arrays = dict(zip(rows.column_names, rows.columns, strict=True))
+    for name, text in _UNFINISHED.items():
+        before = arrays.get(name, pa.nulls(rows.num_rows)).cast(pa.string())
+        arrays[name] = pc.if_else(waiting, text, before).cast(ENCODED)
+    return pa.table({name: arrays[name] for name in arrays if not columns or name in columns})

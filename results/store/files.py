@@ -1,0 +1,177 @@
+"""One table's folder of Parquet files, safe to read while others write and compact.
+
+A file called `RUN--STAMP.parquet` holds rows of that run alone. Any other, a pack, may hold any.
+"""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from results.store.places import Place
+
+Runs = str | Collection[str] | None
+Found = TypeVar("Found")
+
+ENCODED = pa.dictionary(pa.int32(), pa.string())
+_SEPARATOR = "--"
+
+
+class TableFolder:
+    def __init__(
+        self,
+        place: Place,
+        name: str,
+        schema: pa.Schema,
+        key: list[str],
+        on_damage: Callable[[str], None],
+    ) -> None:
+        self.place, self.name, self.schema, self.key = place, name, schema, key
+        self._on_damage = on_damage
+
+    def append(self, run_id: str | None, table: pa.Table) -> None:
+        """Without a run's id, this writes a pack."""
+        # Files are read in name order, so a run's rows come back in the order they were added.
+        stamp = f"{time.time_ns():016x}{uuid.uuid4().hex[:8]}"
+        stem = f"{run_id}{_SEPARATOR}{stamp}" if run_id else f"pack-{stamp}"
+        self.write(f"{self.name}/{stem}.parquet", table)
+
+    def write(self, file: str, table: pa.Table) -> None:
+        if table.num_rows:
+            sink = pa.BufferOutputStream()
+            pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
+            self.place.write(file, sink.getvalue().to_pybytes())
+
+    def read(self, runs: Runs = None, columns: Sequence[str] | None = None) -> pa.Table:
+        """Each row once, though a crash or a merge may have left it in two files."""
+        table = self.scan(runs, columns and [*columns, *self.key])
+        table = table.take(first_rows(table.select(self.key)))
+        return table.select(list(dict.fromkeys(columns))) if columns else table
+
+    def scan(
+        self,
+        runs: Runs,
+        columns: Sequence[str] | None,
+        encoded: bool = False,
+        reduce: Callable[[pa.Table], pa.Table] = lambda table: table,
+    ) -> pa.Table:
+        """The rows of every file, each reduced as it is read. Text may be dictionary-encoded."""
+        wanted = _as_set(runs)
+        empty = reduce(self._conformed(self.schema.empty_table(), columns, encoded))
+        tables = self.each(
+            wanted, lambda source: reduce(self.rows_in(source, wanted, columns, encoded))
+        )
+        # Columns that a newer trtfleet added are kept.
+        return pa.concat_tables([empty, *tables.values()], promote_options="default")
+
+    def files(self, runs: Collection[str] | None = None) -> list[str]:
+        """Those that may hold these runs. Packs come first: they have a run's older rows."""
+        names = [name for name in self.place.names(self.name) if name.endswith(".parquet")]
+        held = [n for n in names if runs is None or run_of(n) is None or run_of(n) in runs]
+        return sorted(held, key=lambda name: run_of(name) is not None)
+
+    def each(self, runs: Collection[str] | None, use: Callable[[Any], Found]) -> dict[str, Found]:
+        """What `use` makes of each sound file."""
+        done: dict[str, Found | None] = {}
+        while True:
+            files = self.files(runs)
+            try:
+                for file in files:
+                    if file not in done:
+                        done[file] = self.attempt(file, use)
+            except FileNotFoundError:
+                if file in self.files(runs):  # A link that leads nowhere.
+                    raise
+                continue  # A compaction has replaced it.
+            return {file: found for file in files if (found := done[file]) is not None}
+
+    def attempt(self, file: str, use: Callable[[Any], Found]) -> Found | None:
+        """None if the file is damaged. Trouble with the disk or the network is raised."""
+        try:
+            with self.place.open(file) as source:
+                return use(source)
+        except (pa.ArrowException, OSError, UnicodeDecodeError):
+            content = self.place.read(file)  # Arrow's errors do not tell the two apart.
+        if self.is_sound(content):
+            return use(pa.BufferReader(content))
+        self._on_damage(file)
+        return None
+
+    def is_sound(self, content: bytes) -> bool:
+        try:
+            self.rows_in(pa.BufferReader(content))
+        except MemoryError:
+            raise
+        except (pa.ArrowException, OSError, UnicodeDecodeError):
+            return False
+        return True
+
+    def rows_in(
+        self,
+        source: Any,
+        runs: Collection[str] | None = None,
+        columns: Sequence[str] | None = None,
+        encoded: bool = False,
+    ) -> pa.Table:
+        footer = pq.read_metadata(source)
+        stored = footer.schema.to_arrow_schema().names
+        if not {"run_id", *self.key} <= set(stored):
+            raise pa.ArrowInvalid("not a file of this table")
+        names = [n for n in stored if columns is None or n in columns or (runs and n == "run_id")]
+        file = pq.ParquetFile(
+            source,
+            metadata=footer,
+            read_dictionary=[n for n in names if self._type(n, encoded) == ENCODED],
+            page_checksum_verification=True,
+        )
+        groups = range(footer.num_row_groups)
+        table = file.read_row_groups([g for g in groups if _may_hold(footer, g, runs)], names)
+        if runs:
+            table = table.filter(pc.is_in(table["run_id"], pa.array(runs, pa.string())))
+        return self._conformed(table, columns, encoded)
+
+    def _type(self, column: str, encoded: bool) -> pa.DataType | None:
+        kind = self.schema.field(column).type if self.schema.get_field_index(column) >= 0 else None
+        return ENCODED if encoded and kind == pa.string() and column not in self.key else kind
+
+    def _conformed(self, table: pa.Table, columns: Sequence[str] | None, encoded: bool) -> pa.Table:
+        """A column that an older file lacks is null."""
+        held, arrays = dict(zip(table.column_names, table.columns, strict=True)), {}
+        for name in columns or (*self.schema.names, *held):
+            kind = self._type(name, encoded)
+            array = held[name] if name in held else pa.nulls(table.num_rows, kind)
+            arrays[name] = array if kind in (None, array.type) else array.cast(kind)
+        return pa.table(arrays)
+
+
+def run_of(file: str) -> str | None:
+    return file.rpartition("/")[2].rpartition(_SEPARATOR)[0] or None
+
+
+def first_rows(keys: pa.Table) -> np.ndarray:
+    """The positions of the rows whose values have not appeared before."""
+    numbered = keys.append_column("_row", pa.array(np.arange(keys.num_rows)))
+    groups = numbered.group_by(keys.column_names, use_threads=False).aggregate([("_row", "min")])
+    return np.sort(groups["_row_min"].to_numpy())
+
+
+def _as_set(runs: Runs) -> frozenset[str] | None:
+    return None if runs is None else frozenset([runs] if isinstance(runs, str) else runs)
+
+
+def _may_hold(footer: Any, group: int, runs: Collection[str] | None) -> bool:
+    if runs is None:
+        return True
+    chunks = map(footer.row_group(group).column, range(footer.num_columns))
+    bounds = next(chunk for chunk in chunks if chunk.path_in_schema == "run_id").statistics
+    if not (bounds and bounds.has_min_max):
+        return bool(runs)
+    low, high = bounds.min, bounds.max
+    return any(low <= run <= high for run in runs)

@@ -1,0 +1,1 @@
+"""What trtexec prints and exports, as rows; and rows as trtexec commands."""
