@@ -1,0 +1,154 @@
+"""Start one worker under a runtime's Python, and turn however it ends into an outcome."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import agents
+import inventory
+from agents.cache import Bundle, Cache
+from agents.worker.contract import Fault, Outcome, outcome_from_json
+
+LOG_LIMIT = 256 * 1024
+_ENTRY = Path(__file__).with_name("worker") / "entry.py"
+
+
+def launch(
+    cache: Cache,
+    python: str,
+    request: dict[str, Any],
+    timeout_s: float,
+    environment: dict[str, str] | None = None,
+    locks: Sequence[int] = (),
+) -> Outcome:
+    program = cache.path(_worker_bundle(cache)) / _ENTRY.name
+    with cache.staging() as folder:
+        request_file, outcome_file, log_file = (
+            folder / "request",
+            folder / "outcome",
+            folder / "log",
+        )
+        request_file.write_text(json.dumps({**request, "parent": os.getpid()}))
+        with log_file.open("wb") as log:
+            try:
+                process = subprocess.Popen(
+                    [python, program, request_file, outcome_file],
+                    cwd=folder,
+                    env={**_environment(python), **(environment or {})},
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=locks,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                return Outcome(
+                    error=f"{python} does not start: {error.strerror}", fault=Fault.DEVICE
+                )
+            timed_out = _wait(process, timeout_s)
+        text = _capped(log_file)
+        if process.returncode == 0 and outcome_file.is_file():
+            return outcome_from_json({**json.loads(outcome_file.read_text()), "log": text})
+    if timed_out:
+        reason = f"the {request['step']} step did not end within {timeout_s:g} s, and was stopped"
+        return Outcome(error=reason, fault=Fault.TIMEOUT, log=text)
+    return _died(request["step"], process.returncode, text)
+
+
+def _wait(process: subprocess.Popen[bytes], timeout_s: float) -> bool:
+    """Wait without polling, which would add to every step and disturb a timed CPU."""
+
+    def kill() -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+    expired = threading.Event()
+
+    def expire() -> None:
+        expired.set()
+        kill()
+
+    timer = threading.Timer(timeout_s, expire)
+    timer.start()
+    try:
+        # Not reaped yet, so the group's id is still ours when its leftovers are killed.
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    finally:
+        timer.cancel()
+        kill()
+        process.wait()
+    return expired.is_set()
+
+
+def _died(step: str, status: int, log: str) -> Outcome:
+    if status == -signal.SIGKILL:
+        reason = (
+            f"the worker was killed in the {step} step (SIGKILL), most likely for lack of memory"
+        )
+        return Outcome(error=reason, fault=Fault.CRASH, log=log)
+    if status < 0:
+        how = signal.Signals(-status).name
+    else:
+        how = ": ".join([f"exit status {status}", *log.strip().splitlines()[-1:]])
+    full = "No space left on device" in log
+    reason = f"the worker crashed in the {step} step ({how})"
+    return Outcome(error=reason, fault=Fault.DISK if full else Fault.CRASH, log=log)
+
+
+def _environment(python: str) -> dict[str, str]:
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")}
+    # Ray's processes have a private HOME; a runtime may keep packages under the real one.
+    if home := environment.pop("TRTFLEET_USER_HOME", None):
+        environment["HOME"] = home
+    if python != sys.executable:
+        for ours in ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV"):
+            environment.pop(ours, None)
+    environment.pop("PYTHONSAFEPATH", None)  # The bundle is found beside its entry script.
+    environment.pop("NVIDIA_TF32_OVERRIDE", None)  # It would overrule the asked precision.
+    # NumPy's idle BLAS threads spin, beside the threads that are being timed.
+    return {**environment, "OPENBLAS_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
+
+
+def _capped(path: Path) -> str:
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        if size <= LOG_LIMIT:
+            return file.read().decode(errors="replace")
+        head = file.read(LOG_LIMIT // 4)
+        file.seek(-LOG_LIMIT * 3 // 4, os.SEEK_END)
+        cut = f"\n[{size - LOG_LIMIT} bytes left out]\n".encode()
+        return (head + cut + file.read()).decode(errors="replace")
+
+
+_bundles: dict[Path, Bundle] = {}
+
+
+def _worker_bundle(cache: Cache) -> Bundle:
+    """Our pure-Python code alone: another Python must not see this one's compiled packages."""
+    bundle = _bundles.get(cache.root)
+    if bundle is None or not cache.holds(bundle):
+        bundle = _bundles[cache.root] = cache.add_files(worker_sources())
+    return bundle
+
+
+@functools.lru_cache
+def worker_sources() -> dict[str, Path]:
+    nvml = importlib.util.find_spec("pynvml")
+    assert nvml and nvml.origin
+    sources = {_ENTRY.name: _ENTRY, "pynvml.py": Path(nvml.origin)}
+    for package, part in ((agents, "worker"), (inventory, "probe")):
+        folder = Path(package.__path__[0])
+        for path in [folder / "__init__.py", *(folder / part).rglob("*.py")]:
+            sources[path.relative_to(folder.parent).as_posix()] = path
+    return sources

@@ -1,0 +1,108 @@
+"""Run one step of a job on this host, with the device to itself."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from agents.cache import Cache, Facts
+from agents.launch import launch
+from agents.locks import device_lock, host_lock
+from agents.worker.contract import ENGINE_FILE, Fault, Job, Outcome
+
+# Raise it when a change to the backends would build another engine from the same recipe.
+_BUILD_REVISION = 1
+_TF32 = "NVIDIA_TF32_OVERRIDE"
+# An engine runs only under the value that it was built under, and says which; -1 is unset.
+_TF32_AT_BUILD = re.compile(rf"{_TF32} env var at build (-?\d+)")
+
+
+class _BuildFailed(Exception):
+    pass
+
+
+def engine_key(job: Job) -> dict[str, Any]:
+    recipe = asdict(job.recipe)
+    # A profile's name changes no engine, and neither does which of two like GPUs builds it.
+    recipe["profiles"] = [profile["ranges"] for profile in recipe["profiles"]]
+    target = {k: v for k, v in asdict(job.target).items() if k not in ("uuid", "clocks")}
+    return {"engine": _BUILD_REVISION, **recipe, "target": target}
+
+
+def run_step(step: str, job: Job, python: str, timeout_s: float) -> Outcome:
+    """Never raises for a fault of the job or of the disk: those are outcomes."""
+    if step == "time":
+        timeout_s += len(job.cases) * job.budget.least_s
+    try:
+        cache = Cache()
+        cache.pin(_digests(job))
+        if step == "build":
+            return _build(cache, job, python, timeout_s)
+        with cache.staging() as output:
+            return _in_worker(cache, step, job, python, timeout_s, output)
+    except OSError as error:
+        return Outcome(error=f"the host's cache cannot be written: {error}", fault=Fault.DISK)
+
+
+def _digests(job: Job) -> list[str]:
+    recipe = job.recipe
+    per_case = [digest for case in job.cases for digest in (case.inputs, case.reference)]
+    named = (recipe.model, recipe.calibration, recipe.timing_cache, job.engine, *recipe.plugins)
+    others = [digest for companion in job.companions for digest in _digests(companion)]
+    return [digest for digest in (*named, *per_case, *others) if digest]
+
+
+def _build(cache: Cache, job: Job, python: str, timeout_s: float) -> Outcome:
+    if job.recipe.prebuilt:
+        plan = cache.bundles / job.recipe.model / ENGINE_FILE
+        if not plan.is_file():
+            return Outcome(error="the engine has gone from this host's cache", fault=Fault.FILES)
+        return Outcome({"engine": job.recipe.model, "engine_bytes": plan.stat().st_size})
+    outcome = Outcome()
+
+    def make(output: Path) -> Facts:
+        nonlocal outcome
+        outcome = _in_worker(cache, "build", job, python, timeout_s, output)
+        if outcome.error:
+            raise _BuildFailed
+        return outcome.facts
+
+    try:
+        memo = cache.memoized(engine_key(job), make)
+    except _BuildFailed:
+        return outcome
+    facts = {**memo.facts, "engine": memo.bundle.digest, "engine_cached": memo.reused}
+    return replace(outcome, facts=facts)
+
+
+def _in_worker(
+    cache: Cache, step: str, job: Job, python: str, timeout_s: float, output: Path
+) -> Outcome:
+    target = job.target
+    workspace = {"bundles": cache.bundles, "kernels": cache.kernels, "output": output}
+    request = {
+        "step": step,
+        "job": asdict(job),
+        "workspace": {name: str(path) for name, path in workspace.items()},
+    }
+    environment = {"CUDA_VISIBLE_DEVICES": "" if target.kind == "cpu" else target.uuid or "0"}
+    if not job.recipe.builder.tf32:
+        # TensorRT-RTX computes in TF32 even with the builder flag cleared, but it obeys this.
+        environment[_TF32] = "0"
+    alone = target.shares_module or (target.kind == "cpu" and step == "time")
+    with contextlib.ExitStack() as stack:
+        locks = [
+            stack.enter_context(device_lock(target.uuid or target.kind)),
+            stack.enter_context(host_lock(alone)),
+        ]
+        outcome = launch(cache, python, request, timeout_s, environment, locks)
+        built_with = job.recipe.prebuilt and _TF32_AT_BUILD.search(outcome.error or "")
+        if not built_with:
+            return outcome
+        environment.pop(_TF32, None)
+        if built_with[1] != "-1":
+            environment[_TF32] = built_with[1]
+        return launch(cache, python, request, timeout_s, environment, locks)

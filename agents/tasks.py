@@ -1,0 +1,49 @@
+"""The Ray tasks that an agent runs. Ray retries none of them: that is the submitter's decision."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import Callable
+from typing import Any
+
+import ray
+
+from agents import receive, steps
+from agents.cache import Cache
+from agents.host import describe_agent
+from agents.version import code_version
+
+_GATHER_S = 30
+
+
+def as_task(function: Callable[..., Any]) -> Any:
+    # Ray rewrites the signature of what it is given, so it gets a stand-in.
+    def task(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    task.__name__ = task.__qualname__ = function.__name__
+    return ray.remote(num_cpus=0, max_retries=0)(task)
+
+
+def _gather(meeting: str, count: int) -> None:
+    """Return once `count` of these run on this host at once, each in a Ray worker of its own."""
+    deadline = time.monotonic() + _GATHER_S
+    with contextlib.suppress(OSError):
+        folder = Cache().scratch / meeting
+        folder.mkdir(exist_ok=True)
+        (folder / str(os.getpid())).touch()
+        while len(list(folder.iterdir())) < count and time.monotonic() < deadline:
+            time.sleep(0.1)
+        shutil.rmtree(folder)  # The others take its absence for the same news.
+
+
+gather = as_task(_gather)
+version = as_task(code_version)
+describe = as_task(describe_agent)
+run_step = as_task(steps.run_step)
+missing = as_task(receive.missing)
+write_chunk = as_task(receive.write_chunk)
+finish_transfer = as_task(receive.finish)

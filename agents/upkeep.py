@@ -1,0 +1,112 @@
+"""List a host's cache, prune it, and read files out of it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from agents.cache import Bundle, Cache
+from agents.locks import locked
+
+# A transfer or a step that has been idle this long has lost its owner.
+_ABANDONED_S = {"incoming": 3600, "other": 60}
+
+
+def list_cache() -> list[dict[str, Any]]:
+    """Each bundle, least recently used first."""
+    cache = Cache()
+    recipes = {digest: recipe for _, digest, recipe in _memos(cache)}
+    pinned, entries = cache.pinned(), []
+    for folder in cache.bundles.iterdir():
+        with contextlib.suppress(FileNotFoundError):  # Another process is pruning.
+            entries.append(
+                {
+                    "digest": folder.name,
+                    "kind": _kind(folder, recipes.get(folder.name, {})),
+                    "bytes": _size(folder) + _size(cache.kernels / folder.name),
+                    "idle_s": max(0.0, time.time() - folder.stat().st_mtime),
+                    "in_use": folder.name in pinned,
+                }
+            )
+    return sorted(entries, key=lambda entry: -entry["idle_s"])
+
+
+def prune(limit_bytes: int) -> dict[str, int]:
+    """Remove the least recently used bundles that no run is using, until the rest fits."""
+    cache = Cache()
+    _remove_abandoned(cache)
+    with cache.pins_held_still():
+        entries = list_cache()
+        kept = before = sum(entry["bytes"] for entry in entries)
+        for entry in entries:
+            if kept > limit_bytes and not entry["in_use"]:
+                cache.discard(cache.bundles / entry["digest"])
+                (cache.kernels / entry["digest"]).unlink(missing_ok=True)
+                kept -= entry["bytes"]
+    for path, digest, _ in _memos(cache):
+        if not (cache.bundles / digest).exists():
+            path.unlink(missing_ok=True)
+    in_use = sum(entry["bytes"] for entry in entries if entry["in_use"])
+    return {"freed_bytes": before - kept, "kept_bytes": kept, "in_use_bytes": in_use}
+
+
+def files_of(digest: str) -> dict[str, int] | None:
+    """The size of each file of a bundle, by its path in the cache."""
+    cache = Cache()
+    folder = cache.bundles / digest
+    if not digest.isalnum() or not folder.is_dir():
+        return None
+    paths = [path for path in (*folder.rglob("*"), cache.kernels / digest) if path.is_file()]
+    return {path.relative_to(cache.root).as_posix(): path.stat().st_size for path in paths}
+
+
+def read_chunk(name: str, offset: int, size: int) -> bytes:
+    root = Cache().root.resolve()
+    if not (root / name).resolve().is_relative_to(root):
+        raise ValueError(f"'{name}' lies outside the cache")
+    with (root / name).open("rb") as file:
+        file.seek(offset)
+        return file.read(size)
+
+
+def _remove_abandoned(cache: Cache) -> None:
+    for folder in cache.scratch.iterdir():
+        with contextlib.suppress(OSError):
+            idle = time.time() - max(path.stat().st_mtime for path in (folder, *folder.rglob("*")))
+            if idle > _ABANDONED_S["incoming" if folder.name.startswith("incoming") else "other"]:
+                with locked(folder, wait=False):
+                    shutil.rmtree(folder)
+
+
+def _memos(cache: Cache) -> list[tuple[Path, str, dict[str, Any]]]:
+    found = []
+    for path in cache.memos.iterdir():
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            memo = json.loads(path.read_text())
+            found.append((path, Bundle(**memo["bundle"]).digest, memo["recipe"]))
+    return found
+
+
+def _kind(folder: Path, recipe: dict[str, Any]) -> str:
+    if "engine" in recipe:
+        return f"{recipe['precision']} engine" if recipe["backend"] == "tensorrt" else "session"
+    if "conversion" in recipe:
+        return f"{recipe['precision']} model"
+    names = {path.name for path in folder.iterdir()}
+    kinds = {
+        "model.onnx": "model",
+        "tensors.npz": "inputs",
+        "0000.npz": "calibration data",
+        "entry.py": "worker",
+    }
+    return (
+        "reference" if recipe else next((kinds[name] for name in kinds if name in names), "other")
+    )
+
+
+def _size(path: Path) -> int:
+    return sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())

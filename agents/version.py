@@ -1,0 +1,20 @@
+"""What a submitter and an agent have to share."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from pathlib import Path
+
+import agents
+import inventory
+
+
+@functools.cache
+def code_version() -> str:
+    """The release, and a digest of the code that agents run: installs from git share a number."""
+    digest = hashlib.sha256()
+    for package in (agents, inventory):
+        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return f"{agents.__version__}+{digest.hexdigest()[:8]}"

@@ -1,0 +1,231 @@
+"""ONNX Runtime, on CUDA or on the CPU."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import importlib.util
+import json
+import os
+import re
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any, Iterator
+
+import numpy as np
+
+from agents.worker.contract import MODEL_FILE, Case, Fault, Job, Shape, StepError, Workspace
+from agents.worker.tensors import Tensors
+from agents.worker.timing.cuda import Cuda
+
+_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_MATRIX_OPERATOR = re.compile(r"Conv(?!ert)|Gemm|MatMul|Attention|LSTM|GRU|Einsum")
+_TYPES = {"float": "fp32", "float16": "fp16", "bfloat16": "bf16", "int8": "int8", "uint8": "int8"}
+# A CUDA session works out shapes on the CPU by design; those tensors are this small.
+_SHAPE_ELEMENTS = 16
+
+
+def import_quietly() -> Any:
+    """ONNX Runtime reports to its makers over HTTPS, unless it is told not to before it loads."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    return importlib.import_module("onnxruntime")
+
+
+def probe() -> dict[str, Any] | None:
+    if importlib.util.find_spec("onnxruntime") is None:
+        return None
+    onnxruntime = import_quietly()
+    cuda = _CUDA in onnxruntime.get_available_providers()
+    return {"version": onnxruntime.__version__, "features": ["cuda"] if cuda else []}
+
+
+def build(job: Job, workspace: Workspace) -> dict[str, Any]:
+    """There is no engine file: the build is a first session, and the graph stands for its size."""
+    model = workspace.file(job.recipe.model, MODEL_FILE)
+    engine = load(job, workspace, Cuda() if job.target.kind != "cpu" else None, checking=False)
+    size = sum(path.stat().st_size for path in model.parent.rglob("*") if path.is_file())
+    return {"build_s": engine.load_s, "engine_bytes": size}
+
+
+def load(
+    job: Job, workspace: Workspace, cuda: Cuda | None, checking: bool, twin: Any = None
+) -> Session:
+    return Session(job, workspace, cuda, checking)
+
+
+def explain(error: Exception) -> StepError:
+    """ONNX Runtime's message, without the source paths and C++ signatures that pad it."""
+    text = re.sub(
+        r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed:", "", str(error)
+    )
+    text = re.sub(r"/\S+\.(?:cc|h|cu):\d+ (?:.*?\) (?:const )?(?:\[with .*?\] )?)?", "", text)
+    text = " ".join(text.split())
+    if re.search(r"Failed to allocate memory|out of memory|bad_alloc", text):
+        return StepError(f"out of memory: {text}", Fault.MEMORY)
+    if re.search("Could not find an implementation|Provider type for .* is not set", text):
+        return StepError(f"ONNX Runtime has no kernel here: {text}", Fault.UNSUPPORTED)
+    return StepError(f"ONNX Runtime: {text}")
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (StepError, OSError):
+        raise
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        raise explain(error) from error
+
+
+class Session:
+    def __init__(self, job: Job, workspace: Workspace, cuda: Cuda | None, checking: bool) -> None:
+        ort = import_quietly()
+        self._job, self._cuda = job, cuda
+        self.no_graph_reason = (
+            "an output's size depends on the data" if job.data_sized_outputs else None
+        )
+        options, self._run_options = ort.SessionOptions(), ort.RunOptions()
+        options.intra_op_num_threads = job.target.threads or 1
+        # Without VNNI, an x86's faster int8 products saturate, and give wrong sums.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        options.enable_profiling = checking
+        options.profile_file_prefix = str(workspace.output / "profile")
+        providers: list[Any] = [_CPU]
+        if cuda:
+            if hasattr(ort, "preload_dlls"):
+                ort.preload_dlls()
+            tf32 = int(job.recipe.builder.tf32)
+            providers = [(_CUDA, {"user_compute_stream": str(cuda.stream), "use_tf32": str(tf32)})]
+            self._run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        model = workspace.file(job.recipe.model, MODEL_FILE)
+        start = time.perf_counter()
+        with _explained():
+            self._session = ort.InferenceSession(str(model), options, providers, enable_fallback=0)
+        self.load_s = time.perf_counter() - start
+        self._session.disable_fallback()
+        if cuda and _CUDA not in self._session.get_providers():
+            raise StepError(
+                "ONNX Runtime fell back to the CPU, because its CUDA provider did not load. "
+                "The log names the missing library; install onnxruntime-gpu[cuda,cudnn]"
+            )
+        self._names = [o.name for o in self._session.get_outputs() if o.type.startswith("tensor")]
+        self._buffers: dict[str, tuple[int, Shape, Any]] = {}
+
+    def bind(self, case: Case, inputs: Tensors) -> dict[str, Any]:
+        # A model's own fp16 file may take fp16 inputs. ONNX Runtime keeps only the addresses.
+        halves = {i.name for i in self._session.get_inputs() if i.type == "tensor(float16)"}
+        inputs = {n: a.astype(np.float16) if n in halves else a for n, a in inputs.items()}
+        self._inputs = inputs
+        self._binding = self._session.io_binding()
+        self._buffers = {}
+        with _explained():
+            for name, array in inputs.items():
+                if self._cuda is None or name in self._job.shape_inputs:
+                    self._binding.bind_cpu_input(name, array)
+                else:
+                    address = self._cuda.upload(array)
+                    self._binding.bind_input(name, "cuda", 0, array.dtype, array.shape, address)
+            self._unbound = [output.name for output in self._session.get_outputs()]
+            self.enqueue()  # Only a run tells the outputs' shapes.
+            first = self.outputs()
+            sized = [name for name in first if name not in self._job.data_sized_outputs]
+            self._unbound = [name for name in self._unbound if name not in sized]
+            if self._cuda:
+                for name in sized:
+                    shape, dtype = first[name].shape, first[name].dtype
+                    address = self._cuda.allocate(first[name].nbytes)
+                    self._binding.bind_output(name, "cuda", 0, dtype, shape, address)
+                    self._buffers[name] = address, shape, dtype
+        return {}
+
+    def enqueue(self) -> None:
+        try:
+            # An output stays bound to the buffer of its last run, which may no longer fit.
+            for name in self._unbound:
+                self._binding.bind_output(name, "cuda" if self._cuda else "cpu")
+            # The public method's checks take 40 microseconds in Python, inside the timed call.
+            self._session._sess.run_with_iobinding(self._binding._iobinding, self._run_options)
+        except Exception as error:
+            raise explain(error) from error
+
+    def outputs(self) -> Tensors:
+        if self._cuda:
+            self._cuda.synchronize()
+        values = dict(
+            zip((o.name for o in self._session.get_outputs()), self._binding.get_outputs())
+        )
+        return {name: np.array(values[name].numpy()) for name in self._names}
+
+    def clear_outputs(self) -> None:
+        assert self._cuda
+        for address, shape, dtype in self._buffers.values():
+            self._cuda.clear(address, int(np.prod(shape)) * dtype.itemsize)
+
+    def _node_events(self) -> list[tuple[str, dict[str, Any]]]:
+        events = json.loads(Path(self._session.end_profiling()).read_text())
+        self._run_starts = sorted(e["ts"] for e in events if e["name"] == "model_run")
+        return [
+            (event["name"][: -len("_kernel_time")], event)
+            for event in events
+            if event.get("cat") == "Node" and event["name"].endswith("_kernel_time")
+        ]
+
+    def profile_layers(self, warmup: int, iterations: int) -> list[dict[str, Any]]:
+        if self._cuda:
+            raise StepError("on CUDA, ONNX Runtime's profiler times launches, not the GPU's work")
+        if not iterations:
+            raise StepError("ONNX Runtime lists its layers only as it runs them")
+        for _ in range(warmup + iterations):
+            self.enqueue()
+        events, layers = self._node_events(), {}
+        if len(self._run_starts) <= warmup + iterations:
+            raise StepError("ONNX Runtime's profiler ran out of room for this many nodes")
+        starts = self._run_starts[-iterations:]
+        for name, event in events:
+            if event["ts"] >= starts[0]:
+                if name not in layers:
+                    about = {"name": name, "operator": event["args"]["op_name"], "ran_on": "cpu"}
+                    precision = _compute_type(event["args"])
+                    layers[name] = {
+                        **about,
+                        "precision": precision,
+                        "samples_ms": [0.0] * iterations,
+                    }
+                run = bisect.bisect(starts, event["ts"]) - 1
+                layers[name]["samples_ms"][run] += event["dur"] / 1000
+        return list(layers.values())
+
+    def finish_check(self) -> dict[str, Any]:
+        nodes = {name: event["args"] for name, event in self._node_events()}
+        if self._cuda:
+            refuse_cpu_work(nodes)
+        matrix = [node for node in nodes.values() if _MATRIX_OPERATOR.search(node["op_name"])]
+        return {"matrix_types": dict(Counter(map(_compute_type, matrix)))}
+
+
+def refuse_cpu_work(nodes: dict[str, dict[str, Any]]) -> None:
+    """Raise if a CUDA session's profile shows more than shape arithmetic on the CPU."""
+    fallen = [
+        f"{name} ({node['op_name']})"
+        for name, node in nodes.items()
+        if node["provider"] == _CPU
+        and any(
+            np.prod(shape) > _SHAPE_ELEMENTS and "float" in kind
+            for tensor in node.get("input_type_shape", [])
+            for kind, shape in tensor.items()
+        )
+    ]
+    if fallen:
+        raise StepError(
+            f"ONNX Runtime fell back to the CPU for {len(fallen)} of {len(nodes)} nodes, so this "
+            f"would not be the GPU's latency: {', '.join(fallen[:3])}. It has no CUDA kernel for "
+            "them at this precision and opset"
+        )
+
+
+def _compute_type(node: dict[str, Any]) -> str:
+    if re.search("Integer|QLinear|QGemm|DynamicQuantize", node["op_name"]):
+        return "int8"
+    kind = next(iter((node.get("input_type_shape") or [{"unknown": []}])[0]))
+    return _TYPES.get(kind, kind)

@@ -1,0 +1,117 @@
+"""ONNX file and profiles in, serialized engine out."""
+
+from __future__ import annotations
+
+import re
+import time
+from typing import Any
+
+from agents.worker.backends.trt.calibrator import calibrator, write_scales
+from agents.worker.backends.trt.configure import configure, set_io_formats
+from agents.worker.backends.trt.library import Library
+from agents.worker.backends.trt.placement import count_placements
+from agents.worker.contract import (
+    ENGINE_FILE,
+    MODEL_FILE,
+    TIMING_CACHE_FILE,
+    Fault,
+    Job,
+    Profile,
+    StepError,
+    Workspace,
+)
+
+
+def build(job: Job, workspace: Workspace) -> dict[str, Any]:
+    library, recipe = Library(job, workspace), job.recipe
+    builder = library.require(library.trt.Builder(library.logger), "start", Fault.DEVICE)
+    start = time.perf_counter()
+    network = builder.create_network(library.network_flags(not recipe.builder.weakly_typed))
+    # The parser owns the weights, so it has to outlive the build.
+    parser = library.trt.OnnxParser(network, library.logger)
+    on_dla = recipe.builder.dla_core is not None
+    if on_dla and not recipe.builder.weakly_typed:
+        parser.set_flag(library.named("OnnxParserFlag", "ADJUST_FOR_DLA", "a DLA's typed graph"))
+    if not parser.parse_from_file(str(workspace.file(recipe.model, MODEL_FILE))):
+        raise _parse_failure(library, parser)
+    inputs = [network.get_input(index) for index in range(network.num_inputs)]
+
+    config = builder.create_builder_config()
+    configure(library, network, config, recipe.builder)
+    scaled = set_io_formats(library, network, recipe)
+    profiles = [_profile(library, builder, inputs, p) for p in recipe.profiles if p.ranges]
+    for profile in profiles:
+        if config.add_optimization_profile(profile) < 0:
+            raise library.failure("use the profile", Fault.SHAPE)
+    if recipe.calibration:
+        calibration = calibrator(library, inputs, recipe, workspace)
+        config.int8_calibrator = calibration
+        if profiles:
+            library.require(config.set_calibration_profile(profiles[0]), "calibrate")
+
+    seed = (
+        recipe.timing_cache and workspace.file(recipe.timing_cache, TIMING_CACHE_FILE).read_bytes()
+    )
+    timings, seeded = library.timing_cache(config, seed or b"")
+    layers = [network.get_layer(index) for index in range(network.num_layers)] if on_dla else []
+    names = [layer.name for layer in layers if layer.type != library.trt.LayerType.CONSTANT]
+    built = builder.build_serialized_network(network, config)
+    if built is None and on_dla and not recipe.builder.gpu_fallback:
+        failure = library.failure("build the engine")
+        if failure.fault != Fault.MODEL:
+            raise failure
+        advice = "If a DLA lacks a layer, `builder: {gpu_fallback: true}` moves it to the GPU"
+        raise StepError(f"{failure.reason.rstrip('.')}. {advice}")
+    plan = memoryview(library.require(built, "build the engine", Fault.SHAPE))
+    build_s = time.perf_counter() - start
+    (workspace.output / ENGINE_FILE).write_bytes(plan)
+    if timings is not None:
+        (workspace.output / TIMING_CACHE_FILE).write_bytes(
+            memoryview(config.get_timing_cache().serialize())
+        )
+    facts: dict[str, Any] = {"build_s": build_s, "engine_bytes": plan.nbytes}
+    if scaled:
+        write_scales(scaled, recipe, workspace)
+    if seed and not seeded:
+        facts["remark"] = "built without the given timing cache, which this TensorRT did not take"
+    if on_dla:
+        facts.update(count_placements(library.placements, names, recipe.builder.gpu_fallback))
+    return facts
+
+
+def _parse_failure(library: Library, parser: Any) -> StepError:
+    causes = []
+    for error in map(parser.get_error, range(min(parser.num_errors, 3))):
+        if hasattr(error, "node_name") and error.node_operator():
+            node = f"node '{error.node_name() or error.node()}' ({error.node_operator()})"
+        else:  # Before version 10, only the log has more than its number.
+            logged = library.said(rf"While parsing node number {error.node()} \[(.*?)\]:?$")
+            node = f"node {error.node()}" + (f" ({logged})" if logged else "")
+        cause = " ".join(error.desc().split())
+        if re.search(r"creator &&|Plugin not found|No importer registered", cause):
+            cause = "this version has no such operator, and no plugin supplies it"
+        causes.append(f"{node}: {cause}")
+    if not causes:
+        return library.failure("read the model")
+    return StepError(f"TensorRT could not import {'; '.join(dict.fromkeys(causes))}")
+
+
+def _profile(library: Library, builder: Any, inputs: list[Any], wanted: Profile) -> Any:
+    profile = builder.create_optimization_profile()
+    for tensor in inputs:
+        bounds = wanted.ranges.get(tensor.name)
+        if bounds is None:
+            if tensor.is_shape_tensor:
+                raise StepError(
+                    f"TensorRT takes '{tensor.name}' as a shape tensor. List it under the "
+                    "model's `shape_inputs`, and give its values under `shapes`"
+                )
+            continue
+        try:
+            if tensor.is_shape_tensor:
+                profile.set_shape_input(tensor.name, bounds.min, bounds.opt, bounds.max)
+            elif any(size < 0 for size in tensor.shape):
+                profile.set_shape(tensor.name, bounds.min, bounds.opt, bounds.max)
+        except (RuntimeError, ValueError):
+            raise library.failure(f"use the range of '{tensor.name}'", Fault.SHAPE) from None
+    return profile

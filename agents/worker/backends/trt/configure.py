@@ -1,0 +1,107 @@
+"""Apply our builder settings to TensorRT's configuration and network."""
+
+from __future__ import annotations
+
+import fnmatch
+from typing import Any
+
+from agents.worker.backends.trt.library import Library
+from agents.worker.contract import IO_LAYOUTS, IO_TYPES, Builder, Fault, Recipe, StepError
+
+_POOLS = {
+    "dla_sram": "DLA_MANAGED_SRAM",
+    "dla_local_dram": "DLA_LOCAL_DRAM",
+    "dla_global_dram": "DLA_GLOBAL_DRAM",
+    "tactic_dram": "TACTIC_DRAM",
+    "tactic_shared": "TACTIC_SHARED_MEMORY",
+}
+_TILING = ("NONE", "FAST", "MODERATE", "FULL")
+_LAYER_TYPES = {**IO_TYPES, "bf16": "BF16"}
+_CONSTRAINTS = {"obey": "OBEY_PRECISION_CONSTRAINTS", "prefer": "PREFER_PRECISION_CONSTRAINTS"}
+_NO_WEAK_TYPING = "TensorRT 8 or 10, building with precision flags"
+
+
+def configure(library: Library, network: Any, config: Any, settings: Builder) -> None:
+    trt = library.trt
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    config.clear_flag(trt.BuilderFlag.TF32)  # It is on by default.
+    flags = [*settings.precision_flags]
+    flags += ["TF32"] * settings.tf32 + ["SPARSE_WEIGHTS"] * settings.sparsity
+    if settings.dla_core is not None:
+        config.default_device_type, config.DLA_core = trt.DeviceType.DLA, settings.dla_core
+        flags += ["GPU_FALLBACK"] * settings.gpu_fallback
+    if _pin_layers(library, network, settings) and settings.precision_constraints != "none":
+        flags.append(_CONSTRAINTS[settings.precision_constraints])
+    for flag in flags:
+        config.set_flag(library.named("BuilderFlag", flag, "this precision or setting"))
+    if settings.workspace_mb is not None:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace_mb << 20)
+    for pool, megabytes in settings.memory_pools_mb.items():
+        kind = library.named("MemoryPoolType", _POOLS[pool], pool)
+        config.set_memory_pool_limit(kind, int(megabytes * 2**20))
+    if settings.optimization_level is not None:
+        if not hasattr(config, "builder_optimization_level"):
+            raise StepError("optimization_level needs TensorRT 8.6 or later", Fault.UNSUPPORTED)
+        config.builder_optimization_level = settings.optimization_level
+    if settings.tiling_level is not None:
+        level = library.named(
+            "TilingOptimizationLevel", _TILING[settings.tiling_level], "tiling_level"
+        )
+        config.tiling_optimization_level = level
+
+
+def _pin_layers(library: Library, network: Any, settings: Builder) -> bool:
+    """Where builder flags decide the precision, hold the named layers to their own."""
+    pinned = dict.fromkeys(settings.unquantized_nodes, "fp16")
+    pinned.update(dict.fromkeys(settings.fp32_nodes, "fp32"))
+    given, unused = settings.layer_precisions, set(settings.layer_precisions)
+    if not pinned and not given:
+        return False
+    if not settings.weakly_typed:
+        reason = f"layer_precisions needs {_NO_WEAK_TYPING}; elsewhere, use `keep_fp32`"
+        raise StepError(reason, Fault.UNSUPPORTED)
+    for layer in map(network.get_layer, range(network.num_layers)):
+        patterns = [each for each in given if _matches(each, layer.name)]
+        unused.difference_update(patterns)
+        best = max(patterns, key=lambda each: (each == layer.name, len(each)), default=None)
+        wanted = pinned.get(layer.name) if best is None else given[best]
+        # Layers that work on shapes and indices have no precision to choose.
+        if wanted and (wanted == "int32" or layer.get_output(0).dtype.name in ("FLOAT", "HALF")):
+            layer.precision = library.named("DataType", _LAYER_TYPES[wanted], "layer_precisions")
+    if unused:
+        raise StepError(f"layer_precisions: no layer is called '{min(unused)}'")
+    return True
+
+
+def _matches(pattern: str, name: str) -> bool:
+    return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]").replace("?", "[?]"))
+
+
+def set_io_formats(library: Library, network: Any, recipe: Recipe) -> list[str]:
+    """Return the tensors that were made int8, which need a scale."""
+    settings, scaled = recipe.builder, []
+    sides = (
+        ("input", settings.input_formats, network.get_input, network.num_inputs),
+        ("output", settings.output_formats, network.get_output, network.num_outputs),
+    )
+    for side, formats, get, count in sides:
+        if len(formats) not in (0, 1, count):
+            raise StepError(f"{side}_formats has {len(formats)} entries; give 1 or {count}")
+        for index, entry in enumerate(formats * count if len(formats) == 1 else formats):
+            tensor, (kind, _, layouts) = get(index), entry.rpartition(":")
+            wanted = library.named("DataType", IO_TYPES[kind], entry) if kind else tensor.dtype
+            if wanted != tensor.dtype:
+                if not settings.weakly_typed:
+                    raise StepError(
+                        f"making '{tensor.name}' {kind} needs {_NO_WEAK_TYPING}; "
+                        "elsewhere the file's own types hold",
+                        Fault.UNSUPPORTED,
+                    )
+                if kind == "int8" and not recipe.calibration:
+                    reason = f"making '{tensor.name}' int8 needs a scale, from int8 calibration"
+                    raise StepError(reason, Fault.UNSUPPORTED)
+                tensor.dtype = wanted
+                scaled += [tensor.name] * (kind == "int8")
+            allowed = {library.named("TensorFormat", IO_LAYOUTS[n], n) for n in layouts.split("+")}
+            tensor.allowed_formats = sum(1 << int(each) for each in allowed)
+    return scaled

@@ -1,0 +1,243 @@
+"""A TensorRT engine, loaded and bound to our buffers."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents.worker.backends.trt import inspector, prebuilt
+from agents.worker.backends.trt.layout import Layout, layout_of
+from agents.worker.backends.trt.library import Library
+from agents.worker.backends.trt.placement import check_prebuilt_placement
+from agents.worker.contract import (
+    ENGINE_FILE,
+    SCALES_FILE,
+    Case,
+    Fault,
+    Job,
+    Shape,
+    StepError,
+    Workspace,
+)
+from agents.worker.tensors import Tensors
+from agents.worker.timing.cuda import Cuda
+
+# The file of compiled kernels starts with the SHA-256 of the rest.
+DIGEST_BYTES = 32
+
+
+def load(
+    job: Job, workspace: Workspace, cuda: Cuda | None, checking: bool, twin: Any = None
+) -> LoadedEngine:
+    if cuda is None:
+        raise StepError("TensorRT does not run on a CPU", Fault.UNSUPPORTED)
+    return LoadedEngine(job, workspace, cuda, twin)
+
+
+class LoadedEngine:
+    def __init__(
+        self, job: Job, workspace: Workspace, cuda: Cuda, twin: LoadedEngine | None
+    ) -> None:
+        self._job, self._cuda = job, cuda
+        self._library: Library = twin._library if twin else Library(job, workspace)
+        library, plan = self._library, workspace.file(job.engine, ENGINE_FILE)
+        if twin and library.contexts_share_profiles:
+            engine = twin._engine
+        else:
+            self._runtime = library.trt.Runtime(library.logger)
+            if job.recipe.builder.dla_core is not None:
+                self._runtime.DLA_core = job.recipe.builder.dla_core
+            loaded = self._runtime.deserialize_cuda_engine(plan.read_bytes())
+            engine = library.require(loaded, "load the engine")
+        self._engine: Any = engine
+        self._kernels = None
+        scales = plan.with_name(SCALES_FILE)
+        self._scales = json.loads(scales.read_text()) if scales.is_file() else {}
+        self._kernels_file = workspace.kernels / str(job.engine)
+        self._config = library.runtime_config(engine)
+        if self._config is None:
+            context = engine.create_execution_context()
+        else:
+            self._kernels = self._config.create_runtime_cache()
+            saved = _read_verified(self._kernels_file)
+            if saved:
+                self._kernels.deserialize(saved)  # If it is refused, they are compiled again.
+            self._config.set_runtime_cache(self._kernels)
+            context = engine.create_execution_context(self._config)
+        self._context = library.require(context, "create an execution context")
+        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+        is_input = {n: engine.get_tensor_mode(n) == library.trt.TensorIOMode.INPUT for n in names}
+        self._input_names = [name for name in names if is_input[name]]
+        self._output_names = [name for name in names if not is_input[name]]
+        self.no_graph_reason: str | None = None
+
+    def bind(self, case: Case, inputs: Tensors) -> dict[str, Any]:
+        library, context = self._library, self._context
+        profile = case.profile_index
+        found: dict[str, Any] = {}
+        if self._job.recipe.prebuilt:
+            profile, inputs, found = prebuilt.complete(
+                library, self._engine, self._input_names, case, inputs, self._job.raw_inputs
+            )
+        if context.active_optimization_profile != profile:
+            try:
+                context.set_optimization_profile_async(profile, self._cuda.stream)
+            except RuntimeError:
+                raise library.failure("select the profile") from None
+        self._host_tensors: Tensors = {}  # TensorRT keeps only their addresses.
+        self._outputs: dict[str, Any] = {}
+        for name in self._input_names:
+            accepted = context.set_input_shape(name, inputs[name].shape)
+            library.require(accepted, f"take the shape of '{name}'", Fault.SHAPE)
+        for name in self._input_names:
+            array = self._layout(name, inputs[name].shape).pack(inputs[name])
+            self._set_address(name, self._host(name, array) or self._cuda.upload(array))
+        try:
+            unset = context.infer_shapes()
+        except RuntimeError:
+            unset = True
+        if unset:
+            raise library.failure("work out the outputs' shapes", Fault.SHAPE)
+        for name in self._output_names:
+            self._bind_output(name)
+        growing = any(not isinstance(output, _Buffer) for output in self._outputs.values())
+        self.no_graph_reason = "an output's size depends on the data" if growing else None
+        if self._job.target.kind == "dla":
+            self.no_graph_reason = "a DLA's work cannot be captured"
+        if self._job.raw_inputs:
+            shapes = [tuple(context.get_tensor_shape(name)) for name in self._output_names]
+            found["batch"] = prebuilt.batch_of([array.shape for array in inputs.values()], shapes)
+        return found
+
+    def _layout(self, name: str, shape: Shape) -> Layout:
+        scale = self._scales.get(name)
+        return layout_of(self._library, self._engine, self._context, name, shape, scale)
+
+    def _bind_output(self, name: str) -> None:
+        shape = tuple(self._context.get_tensor_shape(name))
+        dtype = np.dtype(self._library.dtype(self._engine, name))
+        if any(size < 0 for size in shape):
+            self._outputs[name] = allocator = _output_allocator(self._library.trt, self._cuda)
+            allocator.dtype = dtype
+            self._library.require(
+                self._context.set_output_allocator(name, allocator), f"allocate '{name}'"
+            )
+            self._set_address(name, 0)
+            return
+        address = self._host(name, np.zeros(shape, dtype))
+        if address is None:
+            layout = self._layout(name, shape)
+            address = self._cuda.allocate(layout.elements * dtype.itemsize)
+            self._outputs[name] = _Buffer(address, layout)
+        self._set_address(name, address)
+
+    def _host(self, name: str, array: Any) -> int | None:
+        """The array's address, if TensorRT wants this tensor (a shape tensor) on the host."""
+        if self._engine.get_tensor_location(name) != self._library.trt.TensorLocation.HOST:
+            return None
+        self._host_tensors[name] = array
+        return array.ctypes.data
+
+    def _set_address(self, name: str, address: int) -> None:
+        self._library.require(self._context.set_tensor_address(name, address), f"bind '{name}'")
+
+    def enqueue(self) -> None:
+        if not self._context.execute_async_v3(self._cuda.stream):
+            for output in self._outputs.values():
+                if getattr(output, "error", None):
+                    raise output.error
+            raise self._library.failure("run the engine", Fault.SHAPE)
+
+    def outputs(self) -> Tensors:
+        self._cuda.synchronize()
+        found = {
+            n: self._host_tensors[n].copy() for n in self._output_names if n not in self._outputs
+        }
+        for name, output in self._outputs.items():
+            stored = self._cuda.download(output.address, output.shape, output.dtype)
+            found[name] = output.layout.unpack(stored) if isinstance(output, _Buffer) else stored
+        return found
+
+    def clear_outputs(self) -> None:
+        for output in self._outputs.values():
+            self._cuda.clear(output.address, int(np.prod(output.shape)) * output.dtype.itemsize)
+
+    def finish_check(self) -> dict[str, Any]:
+        if self._kernels is not None:
+            _write_verified(self._kernels_file, bytes(self._kernels.serialize()))
+        layers = inspector.inspect_layers(self._library.trt, self._engine)
+        facts: dict[str, Any] = {"matrix_types": inspector.matrix_types(layers)}
+        if self._job.recipe.prebuilt and self._job.target.shares_module:
+            facts.update(check_prebuilt_placement(layers, self._job.target.kind))
+        return facts
+
+    def profile_layers(self, warmup: int, iterations: int) -> list[dict[str, Any]]:
+        def run() -> None:
+            self.enqueue()
+            self._cuda.synchronize()
+
+        trt, on_dla = self._library.trt, self._job.target.kind == "dla"
+        inspected = {layer["Name"]: layer for layer in inspector.inspect_layers(trt, self._engine)}
+        times: dict[str, Any] = dict.fromkeys(inspected)
+        if iterations:
+            times = inspector.time_layers(trt, self._context, run, warmup, iterations)
+        return [
+            {**inspector.describe_layer(name, inspected.get(name), on_dla), "samples_ms": samples}
+            for name, samples in times.items()
+        ]
+
+
+class _Buffer:
+    def __init__(self, address: int, layout: Layout) -> None:
+        self.address, self.layout = address, layout
+        self.shape, self.dtype = (layout.elements,), layout.dtype
+
+
+def _output_allocator(trt: Any, cuda: Cuda) -> Any:
+    class GrowingBuffer(trt.IOutputAllocator):  # type: ignore[misc]
+        """For an output whose size depends on the data. It allocates only to grow."""
+
+        def __init__(self) -> None:
+            super().__init__()
+            self.address, self.capacity = 0, -1
+            self.shape: Shape = ()
+            self.error: StepError | None = None
+
+        def reallocate_output(self, name: str, memory: Any, size: int, alignment: int) -> int:
+            if size > self.capacity:
+                try:
+                    self.address, self.capacity = cuda.allocate(size), size
+                except StepError as error:  # TensorRT would only print it.
+                    self.error = error
+                    return 0
+            return self.address
+
+        def reallocate_output_async(
+            self, name: str, memory: Any, size: int, alignment: int, stream: Any
+        ) -> int:
+            return self.reallocate_output(name, memory, size, alignment)
+
+        def notify_shape(self, name: str, shape: Any) -> None:
+            self.shape = tuple(shape)
+
+    return GrowingBuffer()
+
+
+def _read_verified(path: Path) -> bytes | None:
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    digest, rest = content[:DIGEST_BYTES], content[DIGEST_BYTES:]
+    return rest if hashlib.sha256(rest).digest() == digest else None
+
+
+def _write_verified(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.write_bytes(hashlib.sha256(content).digest() + content)
+    partial.replace(path)

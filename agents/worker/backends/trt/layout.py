@@ -1,0 +1,73 @@
+"""How an input or output lies in device memory: its type, its strides, and its channel vectors."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from agents.worker.backends.trt.library import Library
+from agents.worker.contract import Fault, Shape, StepError
+
+
+@dataclass(frozen=True)
+class Layout:
+    """With no `strides` it is row-major. Strides count vectors, of `components` along one axis."""
+
+    name: str
+    shape: Shape
+    dtype: Any
+    scale: float | None = None
+    strides: Shape | None = None
+    vector_axis: int = -1
+    components: int = 1
+
+    @property
+    def elements(self) -> int:
+        if self.strides is None or 0 in self.shape:
+            return math.prod(self.shape)
+        sizes = [
+            -(-size // self.components) if axis == self.vector_axis else size
+            for axis, size in enumerate(self.shape)
+        ]
+        return self.components * max(size * stride for size, stride in zip(sizes, self.strides))
+
+    def pack(self, array: Any) -> Any:
+        if self.scale:
+            array = np.clip(np.rint(array / self.scale), -128, 127)
+        elif array.dtype.kind == "f" and self.dtype.kind != "f":
+            reason = f"the engine takes '{self.name}' as {self.dtype}, at a scale that is not known"
+            raise StepError(reason, Fault.UNSUPPORTED)
+        if self.strides is None:
+            return np.asarray(array, self.dtype, order="C")
+        stored = np.zeros(self.elements, self.dtype)
+        stored[self._offsets()] = array
+        return stored
+
+    def unpack(self, stored: Any) -> Any:
+        array = stored.reshape(self.shape) if self.strides is None else stored[self._offsets()]
+        return array * np.float32(self.scale) if self.scale else array
+
+    def _offsets(self) -> Any:
+        assert self.strides
+        offsets: Any = 0
+        for axis, index in enumerate(np.indices(self.shape, sparse=True)):
+            vector, lane = divmod(index, self.components if axis == self.vector_axis else 1)
+            offsets = offsets + vector * self.strides[axis] * self.components + lane
+        return offsets
+
+
+def layout_of(
+    library: Library, engine: Any, context: Any, name: str, shape: Shape, scale: float | None
+) -> Layout:
+    dtype, profile = np.dtype(library.dtype(engine, name)), context.active_optimization_profile
+    # A format can differ between profiles, and TensorRT 8.5 cannot be asked about one.
+    tensor = (name, profile) if profile else (name,)
+    if engine.get_tensor_format(*tensor) == library.trt.TensorFormat.LINEAR:
+        return Layout(name, shape, dtype, scale)
+    axis = engine.get_tensor_vectorized_dim(*tensor)
+    components = engine.get_tensor_components_per_element(*tensor) if axis >= 0 else 1
+    strides = tuple(context.get_tensor_strides(name))
+    return Layout(name, shape, dtype, scale, strides, axis, components)

@@ -1,0 +1,173 @@
+"""The installed TensorRT. Its versions differ here alone, and by features, not by numbers."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import importlib.util
+import re
+import sys
+from typing import Any
+
+from agents.worker.contract import Fault, Job, StepError, Workspace
+
+_DTYPES = {
+    "FLOAT": "float32",
+    "HALF": "float16",
+    "INT8": "int8",
+    "UINT8": "uint8",
+    "INT32": "int32",
+    "INT64": "int64",
+    "BOOL": "bool",
+}
+_PLACEMENT = re.compile(r"^\[(Dla|Gpu)Layer\]|successfully offloaded to DLA")
+_REBUILD = "; an engine has to be built for its device and its TensorRT: "
+_CAUSES = (
+    (r"out of memory|OutOfMemory|cudaErrorMemoryAllocation", "out of memory: ", Fault.MEMORY),
+    (r"does not support this compute capability|Unsupported SM", "", Fault.UNSUPPORTED),
+    (
+        r"Version tag does not match|not compatible with this version|expecting library version",
+        f"the engine is from another version{_REBUILD}",
+        Fault.UNSUPPORTED,
+    ),
+    (
+        r"incompatible device|expecting compute|Platform specific tag|kPLATFORM_TAG",
+        f"the engine is from another GPU or system{_REBUILD}",
+        Fault.UNSUPPORTED,
+    ),
+    (r"magic ?tag", "this is no engine, or one of another version or edition: ", Fault.MODEL),
+)
+
+
+def _import() -> Any:
+    for name in ("tensorrt", "tensorrt_rtx"):
+        spec = importlib.util.find_spec(name)
+        if spec and spec.origin:  # A bare folder of that name has no origin.
+            return importlib.import_module(name)
+    return None
+
+
+def probe() -> dict[str, Any] | None:
+    trt = _import()
+    if trt is None:
+        return None
+    present = {
+        "strongly_typed": hasattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED"),
+        **{f"flag_{flag}": hasattr(trt.BuilderFlag, flag) for flag in ("FP16", "BF16", "INT8")},
+    }
+    edition = "-rtx" if trt.__name__ == "tensorrt_rtx" else ""
+    features = [name for name, found in present.items() if found]
+    return {"version": trt.__version__ + edition, "features": features}
+
+
+def count_dla_cores() -> int:
+    trt = _import()
+    return trt.Runtime(_logger(trt, [], [], False)).num_DLA_cores
+
+
+class Library:
+    """The module, with its plugins loaded and a logger that remembers errors."""
+
+    def __init__(self, job: Job, workspace: Workspace) -> None:
+        self.trt = trt = _import()
+        if trt is None:
+            raise StepError("TensorRT is not installed in this runtime", Fault.DEVICE)
+        self._errors: list[str] = []
+        self.placements: list[str] = []  # The builder's lines on where each layer runs.
+        self.logger = _logger(trt, self._errors, self.placements, job.verbose)
+        trt.init_libnvinfer_plugins(self.logger, "")
+        for digest in job.recipe.plugins:
+            for path in sorted((workspace.bundles / digest).glob("*")):
+                self._load_plugin(str(path))
+
+    def _load_plugin(self, path: str) -> None:
+        try:
+            library = ctypes.CDLL(path, mode=ctypes.RTLD_GLOBAL)
+        except OSError as error:
+            raise StepError(f"a plugin library does not load on this host: {error}") from None
+        # Older libraries register themselves as they load; these wait to be asked.
+        if hasattr(library, "getCreators") or hasattr(library, "getPluginCreators"):
+            registry = self.trt.get_plugin_registry()
+            if hasattr(registry, "load_library"):  # Before 8.6, nothing asks them.
+                self.require(registry.load_library(path), "register a plugin library")
+
+    def require(self, result: Any, action: str, fault: Fault = Fault.MODEL) -> Any:
+        """TensorRT signals failure with None or False, and tells only its logger why."""
+        if result is None or result is False:
+            raise self.failure(action, fault)
+        return result
+
+    def failure(self, action: str, fault: Fault = Fault.MODEL) -> StepError:
+        cause = "; ".join(list(dict.fromkeys(self._errors))[:3]) or "it gave no reason"
+        self._errors.clear()
+        for pattern, prefix, known in _CAUSES:
+            if re.search(pattern, cause, re.IGNORECASE):
+                return StepError(f"{prefix}TensorRT could not {action}: {cause}", known)
+        return StepError(f"TensorRT could not {action}: {cause}", fault)
+
+    def said(self, pattern: str) -> str | None:
+        """The pattern's first group, in the errors so far."""
+        found = re.search(pattern, "\n".join(self._errors), re.MULTILINE)
+        return found[1] if found else None
+
+    def named(self, enumeration: str, name: str, setting: str) -> Any:
+        """A member that only some versions have."""
+        member = getattr(getattr(self.trt, enumeration, None), name, None)
+        if member is None:
+            reason = f"TensorRT {self.trt.__version__} has no {enumeration}.{name} for {setting}"
+            raise StepError(reason, Fault.UNSUPPORTED)
+        return member
+
+    @property
+    def contexts_share_profiles(self) -> bool:
+        """They do from version 10, which brought this flag too."""
+        return hasattr(self.trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED")
+
+    def network_flags(self, strongly_typed: bool) -> int:
+        # Looked up by name, because the bits moved between versions.
+        flags = self.trt.NetworkDefinitionCreationFlag
+        if hasattr(flags, "STRONGLY_TYPED"):
+            return 1 << int(flags.STRONGLY_TYPED) if strongly_typed else 0
+        return 1 << int(flags.EXPLICIT_BATCH)
+
+    def dtype(self, engine: Any, tensor: str) -> str:
+        name = engine.get_tensor_dtype(tensor).name
+        if name not in _DTYPES:
+            raise StepError(f"'{tensor}' is {name}, which trtfleet cannot bind", Fault.UNSUPPORTED)
+        return _DTYPES[name]
+
+    def timing_cache(self, config: Any, seed: bytes) -> tuple[Any, bool]:
+        """The cache for the build to fill, and whether it took the seed. RTX times no tactics."""
+        if self.trt.__name__ == "tensorrt_rtx":
+            return None, False
+        for content in dict.fromkeys((seed, b"")):
+            self._errors.clear()
+            cache = config.create_timing_cache(content)
+            # TensorRT answers a seed that it cannot read with an error and an empty cache.
+            if cache is not None and config.set_timing_cache(cache, False):
+                taken = bool(content) and not self._errors
+                self._errors.clear()
+                return cache, taken
+        raise self.failure("start a timing cache")
+
+    def runtime_config(self, engine: Any) -> Any:
+        """RTX compiles kernels at run time, by default in the background of our timing."""
+        strategies = getattr(self.trt, "DynamicShapesKernelSpecializationStrategy", None)
+        if strategies is None:
+            return None
+        config = self.require(engine.create_runtime_config(), "configure the runtime")
+        config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
+        return config
+
+
+def _logger(trt: Any, errors: list[str], placements: list[str], verbose: bool) -> Any:
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.Severity.ERROR):
+                errors.append(" ".join(message.split()))
+            elif _PLACEMENT.search(message):
+                placements.append(message.strip())
+            if verbose or int(severity) <= int(trt.ILogger.Severity.INFO):
+                print(f"[TensorRT {severity.name}] {message}", file=sys.stderr)
+
+    return Logger()

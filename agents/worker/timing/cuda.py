@@ -1,0 +1,128 @@
+"""The CUDA driver, through ctypes: no binary wheel fits every JetPack, but libcuda is there."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_uint64, c_void_p
+from typing import TYPE_CHECKING, Any, Callable
+
+import numpy as np
+
+from agents.worker.contract import Fault, Shape, StepError
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
+
+_OUT_OF_MEMORY = 2
+_ILLEGAL_ACCESS = range(700, 720)
+_NON_BLOCKING_STREAM = 1
+_RELAXED_CAPTURE = 2
+
+
+class Cuda:
+    """One stream and its buffers, on the one GPU that CUDA_VISIBLE_DEVICES leaves a worker."""
+
+    def __init__(self) -> None:
+        try:
+            self._driver = ctypes.CDLL("libcuda.so.1")
+        except OSError as error:
+            raise StepError(f"the NVIDIA driver does not load: {error}", Fault.DEVICE) from None
+        self._call("cuInit", 0)
+        device = c_int()
+        self._call("cuDeviceGet", byref(device), 0)
+        # TensorRT and ONNX Runtime work in the primary context too.
+        self._context = self._create("cuDevicePrimaryCtxRetain", device)
+        self.use_on_this_thread()
+        self._stream = self._create("cuStreamCreate", _NON_BLOCKING_STREAM)
+        self._buffers: list[int] = []
+
+    def use_on_this_thread(self) -> None:
+        self._call("cuCtxSetCurrent", self._context)
+
+    @property
+    def stream(self) -> int:
+        return self._stream.value or 0
+
+    def synchronize(self) -> None:
+        """Wait for every stream: a backend may upload its weights on one of its own."""
+        self._call("cuCtxSynchronize")
+
+    def free_bytes(self) -> int:
+        free, total = c_size_t(), c_size_t()
+        self._call("cuMemGetInfo_v2", byref(free), byref(total))
+        return free.value
+
+    def allocate(self, size: int) -> int:
+        address = c_uint64()
+        # An empty tensor still needs an address.
+        self._call("cuMemAlloc_v2", byref(address), c_size_t(max(size, 1)))
+        self._buffers.append(address.value)
+        return address.value
+
+    def free_buffers(self) -> None:
+        self.synchronize()
+        while self._buffers:
+            self._call("cuMemFree_v2", c_uint64(self._buffers.pop()))
+
+    def clear(self, address: int, size: int) -> None:
+        self._call("cuMemsetD8Async", c_uint64(address), 0, c_size_t(size), self._stream)
+
+    def upload(self, array: NDArray[Any]) -> int:
+        address = self.allocate(array.nbytes)
+        self._copy("cuMemcpyHtoDAsync_v2", c_uint64(address), c_void_p(array.ctypes.data), array)
+        return address
+
+    def download(self, address: int, shape: Shape, dtype: DTypeLike) -> NDArray[Any]:
+        array = np.empty(shape, dtype)
+        self._copy("cuMemcpyDtoHAsync_v2", c_void_p(array.ctypes.data), c_uint64(address), array)
+        return array
+
+    def new_event(self) -> c_void_p:
+        return self._create("cuEventCreate", 0)
+
+    def record(self, event: c_void_p) -> None:
+        self._call("cuEventRecord", event, self._stream)
+
+    def elapsed_ms(self, start: c_void_p, end: c_void_p) -> float:
+        """Wait for `end`, and return the time between the two events."""
+        self._call("cuEventSynchronize", end)
+        elapsed = c_float()
+        self._call("cuEventElapsedTime", byref(elapsed), start, end)
+        return elapsed.value
+
+    def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """Record what `enqueue` puts on the stream, and return a function that replays it."""
+        graph = c_void_p()
+        self._call("cuStreamBeginCapture_v2", self._stream, _RELAXED_CAPTURE)
+        try:
+            enqueue()
+        finally:
+            status = self._driver.cuStreamEndCapture(self._stream, byref(graph))
+        self._check("cuStreamEndCapture", status)
+        executable = self._create("cuGraphInstantiateWithFlags", graph, c_uint64(0))
+        return lambda: self._call("cuGraphLaunch", executable, self._stream)
+
+    def _copy(self, function: str, target: Any, source: Any, array: NDArray[Any]) -> None:
+        if array.nbytes:
+            self._call(function, target, source, c_size_t(array.nbytes), self._stream)
+        self.synchronize()
+
+    def _create(self, function: str, *arguments: Any) -> c_void_p:
+        handle = c_void_p()
+        self._call(function, byref(handle), *arguments)
+        return handle
+
+    def _call(self, function: str, *arguments: Any) -> None:
+        status = getattr(self._driver, function)(*arguments)
+        if status:
+            self._check(function, status)
+
+    def _check(self, function: str, status: int) -> None:
+        if not status:
+            return
+        name = c_char_p()
+        self._driver.cuGetErrorName(status, byref(name))
+        reason = f"{function} failed with {(name.value or b'an error').decode()} ({status})"
+        if status == _OUT_OF_MEMORY:
+            raise StepError(f"out of GPU memory: {reason}", Fault.MEMORY)
+        raise StepError(reason, Fault.CRASH if status in _ILLEGAL_ACCESS else Fault.DEVICE)
