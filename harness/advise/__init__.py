@@ -1,0 +1,1 @@
+"""Which optimization profiles serve a model's traffic best."""

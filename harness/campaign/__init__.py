@@ -1,0 +1,1 @@
+"""From YAML or flags to a validated campaign."""

@@ -1,0 +1,40 @@
+"""The campaigns behind `demo` and `doctor`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from harness.campaign.campaign import Campaign, validate
+
+
+def demo_campaign(model: Path, devices: list[str] | None) -> Campaign:
+    def batches(low: int, opt: int, high: int) -> dict[str, Any]:
+        ends = {"min": low, "opt": opt, "max": high}
+        return {"images": {end: (size, 3, 64, 64) for end, size in ends.items()}}
+
+    raw = {
+        "name": "demo",
+        "models": {
+            "path": model,
+            "profiles": {"small": batches(1, 1, 4), "large": batches(8, 16, 32)},
+            "dims": {"batch": [1, 4, 16]},
+        },
+        "precisions": ["fp32", "fp16"],
+        "devices": devices,
+        "timing": {"warmup_s": 0.03, "seconds": 0.15},
+    }
+    return validate(raw, model.parent, {("devices",): "--devices"})
+
+
+def doctor_campaign(model: Path, devices: list[str] | None) -> Campaign:
+    raw = {
+        "name": "doctor",
+        "models": {"path": model, "dims": {"batch": 2}},
+        "precisions": ["fp32"],
+        "backends": ["tensorrt", "onnxruntime"],
+        "runtimes": ["*"],
+        "devices": devices or ["kind=*"],
+        "timing": {"warmup_s": 0.02, "seconds": 0.05, "passes": 2},
+    }
+    return validate(raw, model.parent, {("devices",): "--devices"})

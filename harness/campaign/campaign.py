@@ -1,0 +1,101 @@
+"""A validated campaign that can say where each of its settings was written."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from harness.campaign.schema import CampaignSpec, ModelSpec, Settings
+from harness.campaign.text import read_yaml
+from harness.errors import InputError, Location
+from inventory.selector import SelectorError
+
+_Schema = TypeVar("_Schema", bound=BaseModel)
+
+_EXPECTED = {
+    "model_type": "expected keys and values here",
+    "dict_type": "expected keys and values here",
+    "string_type": "expected one piece of text here",
+    "too_short": "this is empty; fill it in or leave it out",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """Names the line, or the flag, that each setting came from."""
+
+    places: dict[Location, str] = field(default_factory=dict)
+
+    def error(self, message: str, at: Location) -> InputError:
+        inherited = at[2:] if at[:1] == ("models",) and at[2:3] != () else ()
+        if inherited and inherited[0] in Settings.model_fields and at[:3] not in self.places:
+            at = inherited
+        prefixes = (at[:length] for length in range(len(at), -1, -1))
+        place = next((self.places[prefix] for prefix in prefixes if prefix in self.places), None)
+        return InputError(f"{place}: {message}" if place else message)
+
+
+@dataclass(frozen=True)
+class Campaign:
+    name: str
+    models: tuple[ModelSpec, ...]
+    folder: Path
+    source: Source
+
+    @contextlib.contextmanager
+    def blaming(self, index: int) -> Iterator[None]:
+        """Add the line or flag to errors about this model's settings."""
+        try:
+            yield
+        except (InputError, SelectorError) as error:
+            at: Location = ("models", index, *getattr(error, "at", ()))
+            raise self.source.error(str(error), at) from None
+
+
+def read_campaign(path: Path) -> tuple[dict[str, Any], dict[Location, str]]:
+    """The file's settings, not yet validated, and where each stands."""
+    raw, lines = read_yaml(path, "campaign")
+    if not isinstance(raw, dict):
+        raise InputError(
+            f"{path} is neither a campaign (YAML with a `models:` list) nor named *.onnx. "
+            "`trtfleet inspect MODEL.onnx --init campaign.yaml` writes one"
+        )
+    places = {at: f"{path}, line {line}" for at, line in lines.items()}
+    return {**raw, "name": raw.get("name") or path.stem}, places
+
+
+def validate(raw: dict[str, Any], folder: Path, places: dict[Location, str]) -> Campaign:
+    source = Source(places)
+    spec = validated(CampaignSpec, raw, source)
+    names = [model.name for model in spec.models]
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            message = f"two models are called '{name}'. Give each its own `name`"
+            raise source.error(message, ("models", index))
+    return Campaign(spec.name, tuple(map(spec.effective, spec.models)), folder.absolute(), source)
+
+
+def validated(schema: type[_Schema], raw: Any, source: Source) -> _Schema:
+    try:
+        return schema.model_validate(raw)
+    except ValidationError as error:
+        raise source.error(*_first_problem(error)) from None
+
+
+def _first_problem(error: ValidationError) -> tuple[str, Location]:
+    problem = error.errors()[0]
+    at = tuple(part for part in problem["loc"] if part != "[key]")
+    key = next((part for part in reversed(at) if isinstance(part, str)), "campaign")
+    if problem["type"] == "value_error":
+        cause = problem["ctx"]["error"]
+        return str(cause), (*at, *getattr(cause, "at", ()))
+    if problem["type"] == "missing":
+        return f"'{key}' is missing" if at[-1] == key else f"'{key}' needs more values", at
+    expected = _EXPECTED.get(problem["type"])
+    found = f"{problem['msg'].replace('Input should', 'should')}, not {problem['input']!r:.60}"
+    return f"'{key}': {expected or found}", at

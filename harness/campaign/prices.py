@@ -1,0 +1,161 @@
+"""Each product's terms, from flags, a price file and the fleet file, in that order."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from harness.campaign.fields import matching
+from harness.campaign.prices_file import COUNTS, Quote, parse_value
+from harness.errors import InputError, unknown
+from inventory.fleet import ExpectedHost
+from results.decide.procure.load import Terms
+from results.decide.procure.products import Product
+
+log = logging.getLogger("trtfleet")
+
+_PRICES = ("price", "price_per_hour")
+_OF_THE_HOST = ("host_price", "host_watts", "devices_per_host")
+# After a name, these words make it another product.
+_VARIANTS = "ti|super|ada|laptop|industrial|as"
+
+
+def flag_quotes(flag: str, field: str, entries: Sequence[str]) -> list[Quote]:
+    quotes = []
+    for entry in entries:
+        name, _, text = entry.rpartition("=")
+        try:
+            values = {field: parse_value(field, text)}
+        except ValueError as error:
+            raise InputError(f"{flag} {entry}: {error}") from None
+        quotes.append(Quote(name.strip() or None, values, f"{flag} {entry}"))
+    return quotes
+
+
+def resolve_terms(
+    products: Sequence[Product],
+    flags: Sequence[Quote] = (),
+    sheet: Sequence[Quote] = (),
+    fleet: Sequence[ExpectedHost] = (),
+) -> dict[str, Terms]:
+    names = list(dict.fromkeys(n for each in products for n in (each.name, each.card) if n))
+    meant = {quote.name: _meant(quote, names) for quote in (*flags, *sheet) if quote.name}
+    for quote in flags:
+        if quote.name and not meant[quote.name]:
+            raise InputError(
+                f"{quote.place}: {unknown('device model', quote.name, names)}. An imported row "
+                "has none if its log names only a chip: import it again with --device-model"
+            )
+    if unmeasured := [q.name for q in sheet if q.name and not meant[q.name]]:
+        log.warning("Priced, but not in the store: %s", ", ".join(unmeasured))
+    terms = {}
+    for product in products:
+        # From the weakest to the strongest: a flag without a name is only a default.
+        layers = [[quote for quote in flags if quote.name is None]]
+        for quotes in (sheet, flags):
+            for name in (product.card, product.name):
+                layers.append([q for q in quotes if q.name and name in meant[q.name]])
+        terms[product.name] = _terms(product, layers, _of_fleet(product, products, fleet))
+    return terms
+
+
+def _meant(quote: Quote, names: Sequence[str]) -> list[str]:
+    """A full name, a pattern with `*`, or whole words that only one name has."""
+    given = " ".join((quote.name or "").lower().split())
+    lowered = {name.lower(): name for name in names if "mig" in given or " MIG" not in name}
+    if found := matching(given, lowered):
+        return [lowered[name] for name in found]
+    words = r"[\W_]+".join(re.findall(r"[^\W_]+", given))
+    pattern = rf"(?<![^\W_]){words}(?![^\W_])(?! ({_VARIANTS})\b)"
+    found = [name for low, name in lowered.items() if words and re.search(pattern, low)]
+    if len(found) > 1:
+        raise InputError(
+            f"{quote.place}: '{quote.name}' could be {' or '.join(found)}. "
+            "Write more of the name, or use * to mean all"
+        )
+    return found
+
+
+def _terms(product: Product, layers: list[list[Quote]], of_fleet: dict[str, Any]) -> Terms:
+    defaults, *named = (_merged(product, layer) for layer in layers)
+    if not product.needs_host:
+        defaults = {field: q for field, q in defaults.items() if field not in _OF_THE_HOST}
+    specific = {field: quote for layer in named for field, quote in layer.items()}
+    given = defaults | specific
+    values: dict[str, Any] = {
+        field: int(quote.values[field]) if field in COUNTS else quote.values[field]
+        for field, quote in given.items()
+    }
+    pricing = [given[field] for field in _PRICES if field in given]
+    values["priced_by"] = "; ".join(dict.fromkeys(map(_source, pricing))) or None
+    if of_fleet and not any(field in specific for field in _PRICES):
+        values |= of_fleet
+    if not product.card:
+        values.pop("slices", None)
+    elif not any("mig" in (quote.name or "").lower() for quote in pricing):
+        values.setdefault("slices", product.slices_seen)  # The price is the card's.
+    return Terms(**values)
+
+
+def _source(quote: Quote) -> str:
+    return quote.place if quote.place.startswith("--") else f"'{quote.name}' in {quote.place}"
+
+
+def _merged(product: Product, quotes: Sequence[Quote]) -> dict[str, Quote]:
+    """The quote that gives each field. A name wins over a pattern."""
+    found: dict[str, Quote] = {}
+    for quote in sorted(quotes, key=_is_pattern):
+        for field, value in quote.values.items():
+            first = found.setdefault(field, quote)
+            if first.values[field] != value and _is_pattern(first) == _is_pattern(quote):
+                raise InputError(
+                    f"{first.place} and {quote.place} disagree on the {field} of {product.name}; "
+                    "keep one"
+                )
+    return found
+
+
+def _is_pattern(quote: Quote) -> bool:
+    return "*" in (quote.name or "")
+
+
+def _of_fleet(
+    product: Product, products: Sequence[Product], fleet: Sequence[ExpectedHost]
+) -> dict[str, Any]:
+    """A fleet file prices a host with all that is in it. Of several, the dearest counts."""
+    found = []
+    for host in fleet:
+        if host.price is None and host.price_per_hour is None:
+            continue
+        inside = {each.name: devices for each in products if (devices := _devices(each, host))}
+        gpus = [each.name for each in products if each.name in inside and each.needs_host]
+        listed = {name.partition("-mig")[0] for name in host.devices if name.startswith("gpu")}
+        if len(gpus) > 1 and product.name in gpus:
+            log.warning("%s has several kinds of GPU, so its price is not used", host.name)
+        elif product.needs_host and product.name in inside:
+            found.append((host, max(len(listed), len(inside[product.name]))))
+        elif product.name in inside and not gpus and (product.is_jetson or not listed):
+            found.append((host, 1))
+    if not found:
+        return {}
+    host, count = max(
+        found, key=lambda f: ((f[0].price or 0) / f[1], (f[0].price_per_hour or 0) / f[1])
+    )
+    others = "" if len(found) == 1 else f", the dearest of {len(found)}"
+    return {
+        "price": host.price,
+        "price_per_hour": host.price_per_hour,
+        "host_price": 0,
+        "devices_per_host": count,
+        "whole_hosts": True,
+        "priced_by": f"the fleet file's {host.name}{others}: a whole host with {count} of them",
+    }
+
+
+def _devices(product: Product, host: ExpectedHost) -> set[str]:
+    """The product's cards in this host, as rows or else the fleet file tell."""
+    own = [row for row in product.rows if (row["host"] or "").lower() == host.name.lower()]
+    stated = (host.device_model or "").lower() == product.name.lower()
+    return {row["device"].partition("-mig")[0] for row in own} or ({"gpu0"} if stated else set())

@@ -1,0 +1,1 @@
+"""From a trtexec command line to a campaign."""

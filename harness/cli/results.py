@@ -1,0 +1,113 @@
+"""The commands that read and merge stores."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from harness.cli import options as o
+from harness.errors import InputError, NothingToDo
+
+
+def show(
+    run: o.Run = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every run.")] = False,
+    where: o.Where = None,
+    reproduce: Annotated[
+        bool, typer.Option("--reproduce", help="Print each TensorRT row's trtexec command.")
+    ] = False,
+    store: o.StorePath = o.DEFAULT_STORE,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Print the measurements of the latest run.
+
+    Example: trtfleet show --where precision=fp16 --format csv
+    """
+    from harness.cli.views import show_commands, show_measurements
+    from harness.selection import mask
+    from results.store import Store
+
+    if run and everything:
+        raise InputError("give either --run or --all")
+    opened = Store.open(store)
+    table = opened.table(None, None if everything else opened.find_run(run), encoded=True)
+    rows = table.filter(mask(table, where or [])).to_pylist()
+    if reproduce and rows:
+        from results.trtexec.reproduce import reproduce as command_of
+
+        stored = table.to_pylist()
+        commands = [
+            (r, command_of(r, stored, str(store))) for r in rows if r["backend"] == "tensorrt"
+        ]
+        show_commands(commands, output)
+        if not any(command.words for _, command in commands):
+            raise NothingToDo("no row has a trtexec command: only TensorRT rows that ran do")
+        return
+    show_measurements(rows, output)
+    if not rows:
+        raise NothingToDo("no row matches" if where else f"{store} has no rows yet")
+
+
+def compare(
+    by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="AXIS",
+            help="One of device, backend, version, power_mode, precision, profile and run. "
+            "By default, the first in which the rows differ.",
+        ),
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="SELECTOR", help="What ratios are taken against.")
+    ] = None,
+    candidate: Annotated[
+        str | None, typer.Option(metavar="SELECTOR", help="Only these, beside the baseline.")
+    ] = None,
+    pool: Annotated[bool, typer.Option(help="Count identical devices as one.")] = True,
+    summary: Annotated[
+        bool, typer.Option("--summary", help="Print only each candidate's geometric mean.")
+    ] = False,
+    where: o.Where = None,
+    run: o.Run = None,
+    store: o.StorePath = o.DEFAULT_STORE,
+    output: o.Output = o.Format.TABLE,
+) -> None:
+    """Compare the latest measurement of each case, side by side.
+
+    Example: trtfleet compare --by precision --baseline precision=fp32
+    """
+    from harness.cli.comparison import show_comparison, show_summary
+    from harness.selection import Comparison, compare_store
+    from results.store import Store
+
+    opened, asked = Store.open(store), Comparison(by, where or (), baseline, candidate, pool)
+    cells = compare_store(opened, asked, opened.find_run(run) if run else None)
+    (show_summary if summary else show_comparison)(cells, output)
+
+
+def merge(
+    sources: Annotated[list[str], typer.Argument(metavar="STORE...", show_default=False)],
+    store: Annotated[
+        str,
+        typer.Option(envvar="TRTFLEET_STORE", metavar="DIR|URL", help="The store to add to."),
+    ] = str(o.DEFAULT_STORE),
+) -> None:
+    """Add the rows of other stores, or of exported folders, to --store. Merging twice adds nothing.
+
+    A store on either side may be s3://BUCKET/FOLDER.
+
+    Example: trtfleet merge gpu-store cpu-store --store all
+    """
+    from harness.cli.output import say
+    from harness.run.folder import Returned, is_folder, read_folder
+    from results.store import open_anywhere
+
+    opened = [read_folder(Path(s)) if is_folder(Path(s)) else open_anywhere(s) for s in sources]
+    target = open_anywhere(store, create=True)
+    for source in opened:
+        if isinstance(source, Returned):
+            say(f"{source.path}: {source.add_to(target)} new measurements")
+        else:
+            say(f"{source.place}: {target.merge(source)} new measurements")

@@ -1,0 +1,149 @@
+"""How measurements and plans look in a terminal of 80 columns."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from rich.console import Console
+from rich.text import Text
+
+from harness.cli.options import Format
+from harness.cli.output import Record, emit, printable, table
+from harness.cli.remarks import heading, remarks
+from results.shapes import format_shape, parse_spec
+
+if TYPE_CHECKING:
+    from results.trtexec.reproduce import Command
+
+Each = TypeVar("Each")
+
+_CASE = ["model", "device", "backend", "backend_version", "precision", "profile", "shapes"]
+LATENCY = ["median_ms", "median_low_ms", "median_high_ms"]
+_STYLES = {
+    "ok": "green",
+    "faster": "green",
+    "failed": "red",
+    "slower": "red",
+    "inaccurate": "yellow",
+}
+
+
+class Footnotes:
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+
+    def mark(self, *texts: str | None) -> str:
+        numbers = [self._numbers.setdefault(text, len(self._numbers) + 1) for text in texts if text]
+        return f" [{','.join(map(str, numbers))}]" if numbers else ""
+
+    def print(self, console: Console) -> None:
+        for text, number in self._numbers.items():
+            console.print(Text(printable(f"[{number}] {text}"), "dim"))
+
+
+def show_measurements(rows: Sequence[Record], output: Format) -> None:
+    def draw(console: Console) -> None:
+        numbers = ["median ms", "±95%", "p99 ms", "samples/s"]
+        _by_device(
+            console,
+            rows,
+            numbers,
+            lambda row: [row["median_ms"], spread(row), row["p99_ms"], row["samples_per_s"]],
+        )
+
+    columns = [*_CASE, *LATENCY, "p99_ms", "samples_per_s", "status", "reason", "notes"]
+    emit(rows, output, [*columns, *in_use(rows)], draw)
+
+
+def show_commands(commands: Sequence[tuple[Record, Command]], output: Format) -> None:
+    """As a table, this is a shell script: all but the commands are comments."""
+
+    def draw(_: Console) -> None:
+        for row, command in commands:
+            case = ", ".join(filter(None, (heading(row, False), row["precision"], row["shapes"])))
+            for remark in (case, *command.remarks):
+                print("#", printable(remark).replace("\n", " "))
+            print(printable(shlex.join(command.words)) + "\n" * bool(command.words))
+
+    listed = [
+        {
+            **{column: row[column] for column in ("measurement_id", *_CASE)},
+            "command": shlex.join(command.words) or None,
+            "remarks": "\n".join(command.remarks) or None,
+        }
+        for row, command in commands
+    ]
+    emit(listed, output, [*_CASE, "command", "remarks"], draw)
+
+
+def in_use(rows: Sequence[Record]) -> list[str]:
+    """The columns that tell rows apart, where any row has them."""
+    columns = ("power_mode", "clocks", "concurrency", "imported_from")
+    return [column for column in columns if any(row[column] for row in rows)]
+
+
+def show_plan(rows: Sequence[Record], output: Format) -> None:
+    def draw(console: Console) -> None:
+        _by_device(console, rows, ["route"], lambda row: [row["precision_route"]])
+
+    emit(rows, output, [*_CASE, "precision_route", "status", "reason"], draw)
+
+
+def _by_device(
+    console: Console,
+    rows: Sequence[Record],
+    headers: list[str],
+    values: Callable[[Record], list[Any]],
+) -> None:
+    several_runs = len({row.get("run_id") for row in rows}) > 1
+    for title, group in grouped(rows, lambda row: heading(row, several_runs)).items():
+        notes = Footnotes()
+        lines = [
+            [
+                row["precision"] or "unknown",
+                row["profile"],
+                short(row),
+                *values(row),
+                styled(row["status"]) + notes.mark(row["reason"], *remarks(row)),
+            ]
+            for row in group
+        ]
+        console.print(Text(printable(title), "bold"))
+        numbers = [header for header in headers if header != "route"]
+        console.print(table(["precision", "profile", "shapes", *headers, "status"], lines, numbers))
+        notes.print(console)
+        console.print()
+
+
+def grouped(rows: Sequence[Each], key: Callable[[Each], Any]) -> dict[Any, list[Each]]:
+    groups: dict[Any, list[Each]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
+
+
+def short(row: Record) -> str:
+    """In the inputs' order but without their names, and once if all have one shape."""
+    if row["shapes"] is None:
+        return f"batch {row['batch']}" if row["batch"] else "unknown"
+    shapes = list(map(format_shape, parse_spec(row["shapes"]).values()))
+    return shapes[0] if len(set(shapes)) == 1 else ", ".join(shapes)
+
+
+def spread(row: Record) -> str | None:
+    return percent(row["median_ms"], row["median_high_ms"])
+
+
+def percent(value: float | None, high: float | None) -> str | None:
+    if value is None or high is None:
+        return None
+    if high >= 1.5 * value:  # The interval is one of ratios, which a wide ± would misstate.
+        return f"\N{MULTIPLICATION SIGN}/÷{high / value:.{1 if high < 10 * value else 0}f}"
+    percent = max((high / value - 1) * 100, 0.01)  # Less would print as no interval at all.
+    return f"±{percent:.{2 if percent < 0.1 else 1 if percent < 10 else 0}f}%"
+
+
+def styled(word: str) -> Text:
+    return Text.assemble((word, _STYLES.get(word, "")))

@@ -1,0 +1,1 @@
+"""Ray: its settings, its nodes, and the way that files reach them."""

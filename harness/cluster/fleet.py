@@ -1,0 +1,100 @@
+"""The hosts that a command can use: this one alone, or those of an existing cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from agents.host import HostSettings, describe_host
+from harness.cluster.connection import connected, driver_environment
+from harness.cluster.private import PrivateRay
+from harness.cluster.remote import describe_hosts, joined
+from harness.cluster.settings import LOOPBACK
+from harness.errors import InputError, NothingToDo
+from inventory.devices import Host
+from inventory.fleet import ExpectedHost, reconcile
+
+if TYPE_CHECKING:
+    from harness.cluster.watch import Node, Watch
+
+log = logging.getLogger("trtfleet")
+
+_ASK_AGAIN_S = 3
+
+
+@dataclass(frozen=True)
+class Where:
+    """`runtimes` adds Python environments to this host, when there is no `address`."""
+
+    address: str | None = None
+    runtimes: dict[str, str] = field(default_factory=dict)
+    expected: tuple[ExpectedHost, ...] = ()
+    wait_s: float = 0
+
+
+class Fleet:
+    def __init__(self, where: Where, stack: contextlib.ExitStack) -> None:
+        if where.address and where.runtimes:
+            raise InputError("with --address, give --runtime to `trtfleet agent start` instead")
+        self._stack, self._settings = stack, HostSettings(runtimes=where.runtimes)
+        self._private: PrivateRay | None = None
+        self._watch = stack.enter_context(joined(where.address)) if where.address else None
+        self._present: dict[str, Host] = {}
+        self._nodes: dict[str, Node] = {}
+        absent = self._look(where)
+        deadline = time.monotonic() + where.wait_s
+        if absent and where.wait_s:
+            log.warning("Waiting up to %g s for %s", where.wait_s, ", ".join(absent))
+        while absent and (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(_ASK_AGAIN_S, left))
+            absent = self._look(where)
+        if not self.hosts:
+            raise NothingToDo(
+                f"no agent has joined {where.address}. On each machine with devices, run "
+                f"`trtfleet agent start --address {where.address}`"
+            )
+        for host in self.hosts:
+            for problem in host.problems:
+                log.warning("%s: %s", host.name, problem)
+
+    def _look(self, where: Where) -> list[str]:
+        """Update `hosts`, and return what is still awaited."""
+        if self._watch is None:
+            self._present = {self._settings.name: describe_host(self._settings)}
+        else:
+            hosts = reconcile(where.expected, list(self._present.values()))
+            whole = (h.name for h in hosts if not any(device.absent for device in h.devices))
+            known = [self._nodes[name].resource for name in whole]
+            for host, node in describe_hosts(self._watch, known):
+                self._present[host.name], self._nodes[host.name] = host, node
+        self.hosts = reconcile(where.expected, list(self._present.values()))
+        absent = [device.id for host in self.hosts for device in host.devices if device.absent]
+        return absent if self.hosts else ["a first agent"]
+
+    def start(self) -> None:
+        """Begin to start the private Ray, if one is needed, and return at once."""
+        if self._watch is None and self._private is None:
+            self._private = PrivateRay(self._present[self._settings.name], self._settings)
+            self._stack.callback(self._private.close)
+            self._stack.enter_context(driver_environment(self._private.environment))
+
+    def connect(self) -> tuple[Watch, dict[str, Node]]:
+        """Wait for Ray. Return each host's node, by the host's name."""
+        if self._watch is None:
+            self.start()
+            assert self._private
+            import ray  # noqa: F401  It takes a second, which Ray needs to start anyway.
+
+            self._watch = self._stack.enter_context(connected(self._private.address(), LOOPBACK))
+            self._nodes = {node.name: node for node in self._watch.nodes}
+        return self._watch, self._nodes
+
+
+@contextlib.contextmanager
+def open_fleet(where: Where) -> Iterator[Fleet]:
+    with contextlib.ExitStack() as stack:
+        yield Fleet(where, stack)

@@ -1,0 +1,133 @@
+"""Find out, within seconds, whether this process can join a head, and if not, why."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import re
+import socket
+import subprocess
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from agents.version import code_version
+from harness.cluster.credentials import tls_environment, token_environment, token_path
+from harness.cluster.network import is_loopback, split_address
+from harness.cluster.settings import ONLY_LOOPBACK, QUIET, host_named_in, version_named_in
+from harness.errors import ClusterError
+
+_CONNECT_S, _ANSWER_S = 5, 11
+_IMPATIENT = {"RAY_py_gcs_connect_timeout_s": "3", "RAY_gcs_rpc_server_connect_timeout_s": "3"}
+_NO_TOKEN = {"RAY_AUTH_MODE": "disabled"}
+REINSTALL = "Install it here with the line that `trtfleet head status` prints on the head"
+
+
+class HeadUnreachable(ClusterError):
+    """It may be back later."""
+
+
+class _Refused(ClusterError):
+    pass
+
+
+@dataclass(frozen=True)
+class Head:
+    """`nodes` pairs each live node's address with its agent's name, if it has one."""
+
+    address: str
+    own_ip: str
+    environment: dict[str, str]
+    nodes: list[tuple[str, str | None]]
+
+
+def reach_head(address: str, ours_only: bool = False) -> Head:
+    """With `ours_only`, refuse a cluster that takes anyone without a token."""
+    ip, port, own_ip = _connect(address)
+    environment = {**tls_environment(), **token_environment()}
+    try:
+        answer = _ask(address, f"{ip}:{port}", environment)
+    except _Refused as refusal:
+        if "RAY_AUTH_MODE" not in environment or os.environ.get("RAY_AUTH_MODE"):
+            raise
+        # Our token may be another cluster's: a head that asks for none refuses any.
+        environment |= _NO_TOKEN
+        try:
+            answer = _ask(address, f"{ip}:{port}", environment)
+        except ClusterError:
+            raise refusal from None
+    versions = {version_named_in(n["resources"]) for n in answer["nodes"] if n["head"]} - {None}
+    if ours_only and environment.get("RAY_AUTH_MODE") != "token":
+        raise ClusterError(
+            f"the head at {address} asks for no token. Start it with `trtfleet head start`"
+        )
+    python = platform.python_version()
+    for name, theirs, ours in (
+        ("Ray", *answer["ray"]),
+        ("Python", answer["python"].rpartition(".")[0], python.rpartition(".")[0]),
+        ("trtfleet", next(iter(versions), code_version()), code_version()),
+    ):
+        if theirs != ours:
+            raise ClusterError(
+                f"the head at {address} has {name} {theirs}, and this machine has {ours}. "
+                f"{REINSTALL}"
+            )
+    # The cluster's own name for the head decides which network we are on.
+    head_ip = next((node["ip"] for node in answer["nodes"] if node["head"]), ip)
+    if is_loopback(head_ip):
+        environment |= ONLY_LOOPBACK
+    elif is_loopback(ip):
+        ip = own_ip = head_ip
+    nodes = [(node["ip"], host_named_in(node["resources"])) for node in answer["nodes"]]
+    return Head(f"{ip}:{port}", own_ip, environment, nodes)
+
+
+def _connect(address: str) -> tuple[str, int, str]:
+    host, port = split_address(address)
+    try:
+        with socket.socket() as probe:
+            probe.settimeout(_CONNECT_S)
+            probe.connect((host, port))
+            return probe.getpeername()[0], port, probe.getsockname()[0]
+    except OSError as error:
+        raise HeadUnreachable(
+            f"cannot reach a head at {address} ({error.strerror or error}). Check the address, "
+            f"run `trtfleet head status` there, and open port {port} to this machine"
+        ) from None
+
+
+def _ask(shown: str, address: str, environment: dict[str, str]) -> dict[str, Any]:
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", "harness.cluster.ask_head", address],
+            env={**os.environ, **QUIET, **_IMPATIENT, **environment},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_ANSWER_S,
+        )
+        printed, complaints = done.stdout, done.stderr
+    except subprocess.TimeoutExpired as late:
+        printed, complaints = late.stdout or b"", late.stderr or b""
+    last = printed.strip().rpartition(b"\n")[2]
+    answer = json.loads(last) if last.startswith(b"{") else {}
+    if "nodes" in answer:
+        return answer
+    if re.search(rb"(?i)authenticat|token", printed + complaints):
+        held = (
+            "refuses this machine's token" if "RAY_AUTH_MODE" in environment else "needs its token"
+        )
+        where = "RAY_AUTH_TOKEN" if os.environ.get("RAY_AUTH_TOKEN") else token_path()
+        raise _Refused(
+            f"the head at {shown} {held}. Copy the head's token file to {where}; "
+            "`trtfleet head status` there says where it is"
+        )
+    tls = (
+        "has TRTFLEET_TLS set too, with the same ca.crt"
+        if tls_environment()
+        else "does not use TLS (or set TRTFLEET_TLS here)"
+    )
+    raise HeadUnreachable(
+        f"{shown} takes connections, but does not answer as a Ray head. "
+        f"Check the port, and that the head {tls}"
+    )

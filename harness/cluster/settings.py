@@ -1,0 +1,93 @@
+"""The settings under which Ray contacts nothing that the user did not name."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import psutil
+
+from agents.cache import default_root
+from agents.version import code_version
+from inventory.devices import Device, Host
+
+LOOPBACK = "127.0.0.1"
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "off",  # With the first alone, one report is still sent.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would upload the user's folder.
+    "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
+}
+ONLY_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# Ray's smallest share of a resource: it places a task, and keeps no other task out.
+TOKEN_SHARE = 0.0001
+CHUNK_BYTES = 8 * 2**20
+_HOST_PREFIX, _VERSION_PREFIX = "trtfleet-host:", "trtfleet-version:"
+_MEMORY_FOR_BUILDS = 0.8
+# Only chunks of files pass through it, and on a Jetson it comes out of the GPU's memory.
+_OBJECT_STORE_BYTES = 100 * 2**20
+
+
+def device_resource(device: Device) -> str:
+    """A Jetson does one step at a time. As one resource, it needs one of Ray's workers for that."""
+    return f"trtfleet-device:{f'{device.host}/module' if device.family == 'jetson' else device.id}"
+
+
+def host_resource(name: str) -> str:
+    return f"{_HOST_PREFIX}{name}"
+
+
+def host_named_in(resources: Iterable[str]) -> str | None:
+    return _named(_HOST_PREFIX, resources)
+
+
+def version_named_in(resources: Iterable[str]) -> str | None:
+    return _named(_VERSION_PREFIX, resources)
+
+
+def _named(prefix: str, resources: Iterable[str]) -> str | None:
+    return next((name.removeprefix(prefix) for name in resources if name.startswith(prefix)), None)
+
+
+def node_environment(home: Path) -> dict[str, str]:
+    """Give Ray a HOME with an empty cluster file: without one, it asks the clouds' metadata."""
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    inherited = {k: v for k, v in os.environ.items() if k not in ("RAY_ADDRESS", "RAY_TMPDIR")}
+    return {
+        **inherited,
+        **QUIET,
+        "HOME": str(home),
+        "TRTFLEET_USER_HOME": str(Path.home()),
+        "TRTFLEET_CACHE": str(default_root()),
+        # Ray would kill its own worker for the memory that a build takes, and hide the cause.
+        "RAY_memory_monitor_refresh_ms": "0",
+        "RAY_worker_niceness": "0",  # Our workers would inherit Ray's 15, and be timed at it.
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    }
+
+
+def node_arguments(host: Host | None, address: str, memory_gb: float | None = None) -> list[str]:
+    """Arguments of `ray start`. A node with no host offers no devices."""
+    devices = {device_resource(device) for device in (host.devices if host else ())}
+    resources = dict.fromkeys(devices, 1)
+    resources |= {host_resource(host.name): 1} if host else {}
+    resources[_VERSION_PREFIX + code_version()] = 1
+    memory = memory_gb * 2**30 if memory_gb else psutil.virtual_memory().total * _MEMORY_FOR_BUILDS
+    return [
+        "--block",
+        f"--memory={int(memory)}",
+        "--disable-usage-stats",
+        "--include-log-monitor=false",
+        "--num-gpus=0",
+        # Tasks ask for no CPU. This is how many of Ray's workers are kept ready.
+        f"--num-cpus={len(devices) + (len(devices) > 1)}",
+        f"--node-ip-address={address}",
+        f"--object-store-memory={_OBJECT_STORE_BYTES}",
+        f"--resources={json.dumps(resources)}",
+    ]
+
+
+def head_arguments(port: int) -> list[str]:
+    return ["--head", "--no-monitor", "--include-dashboard=false", f"--port={port}"]

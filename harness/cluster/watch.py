@@ -1,0 +1,74 @@
+"""Who is in the cluster. Ray would hold a task for a missing host forever."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from dataclasses import dataclass
+
+import ray
+
+from harness.cluster.settings import host_named_in, host_resource
+
+_INTERVAL_S = 1.0
+_HEAD_SILENCE_S = 20.0
+
+
+@dataclass(frozen=True)
+class Node:
+    """`resource` places a task on this node, also after it has left and rejoined."""
+
+    name: str
+    resource: str
+    resources: frozenset[str]
+    memory_bytes: int
+    ours: bool
+
+
+def _live_nodes() -> list[Node]:
+    nodes = []
+    for node in ray.nodes():
+        if node["Alive"]:
+            resources, address = node["Resources"], node["NodeManagerAddress"]
+            name = host_named_in(resources)
+            resource = host_resource(name) if name else f"node:{address}"
+            label, memory = name or node["NodeManagerHostname"], int(resources.get("memory", 0))
+            nodes.append(Node(label, resource, frozenset(resources), memory, ours=bool(name)))
+    return nodes
+
+
+class Watch:
+    """Asks from a thread of its own, because the question blocks when the head is gone."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, float] = {}
+        self._ask()
+        self._started = self._answered
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._poll, daemon=True)
+        self._thread.start()
+
+    def missing_since(self, resource: str) -> float | None:
+        answered, seen = self._answered, self._seen.get(resource, self._started)
+        return seen if seen < answered else None
+
+    @property
+    def head_is_silent(self) -> bool:
+        return time.monotonic() - self._answered > _HEAD_SILENCE_S
+
+    def close(self) -> bool:
+        """Return whether the head was still answering."""
+        self._stop.set()
+        self._thread.join(0 if self.head_is_silent else 3)
+        return not self._thread.is_alive() and not self.head_is_silent
+
+    def _ask(self) -> None:
+        self.nodes, now = _live_nodes(), time.monotonic()
+        self._seen.update({resource: now for node in self.nodes for resource in node.resources})
+        self._answered = now
+
+    def _poll(self) -> None:
+        while not self._stop.wait(_INTERVAL_S):
+            with contextlib.suppress(Exception):  # No answer is what `head_is_silent` reports.
+                self._ask()

@@ -1,0 +1,108 @@
+"""Write a model at another precision.
+
+ONNX Runtime's converter and quantizer hold several copies of the weights and know no bf16, so the
+rewriting is ours, on skeletons. ONNX Runtime runs the calibration.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from onnx import ModelProto, version_converter
+
+from agents.worker import tensors
+from agents.worker.contract import Fault, StepError
+from harness.models.flow import clear_placeholders, with_inferred_types
+from harness.models.lowering import lower, replace_nodes
+from harness.models.onnx_file import Skeleton, graphs, load_skeleton
+from harness.models.quantizing import quantize
+
+# Raise it when the same conversion would write another graph: it is part of the cache key.
+REVISION = 2
+QUANTIZED = ("int8", "fp8")
+
+
+@dataclass(frozen=True)
+class Conversion:
+    precision: str
+    fp32_nodes: tuple[str, ...] = ()
+    unquantized_nodes: tuple[str, ...] = ()
+
+
+def convert(source: Path, conversion: Conversion, calibration: Path | None, folder: Path) -> None:
+    precision, skeleton = conversion.precision, load_skeleton(source)
+    if skeleton.model.ir_version > onnx.IR_VERSION:
+        raise StepError(
+            f"the model has IR version {skeleton.model.ir_version}, and onnx reads up to "
+            f"{onnx.IR_VERSION}. Upgrade onnx, or export the model with an older one"
+        )
+    model = with_inferred_types(skeleton.model)
+    _plain_weights(model)
+    model = _raise_opset(model, precision)
+    skeleton = Skeleton(model, skeleton.files)
+    in_fp32 = set(conversion.fp32_nodes)
+    if precision in QUANTIZED:
+        assert calibration
+        batches = map(tensors.load, sorted(calibration.glob("*.npz")))
+        kept = {*conversion.fp32_nodes, *conversion.unquantized_nodes}
+        lower(model, "fp16", in_fp32 | quantize(skeleton, precision, kept, batches, folder))
+    elif not lower(model, precision, in_fp32):
+        raise StepError(f"no node of this model can compute in {precision}", Fault.UNSUPPORTED)
+    path = skeleton.save(folder)
+    try:
+        onnx.checker.check_model(path)
+        onnx.shape_inference.infer_shapes(model, check_type=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise StepError(
+            f"the {precision} graph is not valid: {' '.join(str(error).split())[:400]}. "
+            "Keep that node in fp32 with `keep_fp32`, or bring your own file with `files`"
+        ) from None
+
+
+def write_without_placeholders(source: Path, folder: Path) -> None:
+    skeleton = load_skeleton(source)
+    clear_placeholders(skeleton.model)
+    skeleton.save(folder)
+
+
+def _plain_weights(model: ModelProto) -> None:
+    """Make every weight an initializer, however the exporter wrote it."""
+    for graph in list(graphs(model.graph))[::-1]:
+        weights = {tensor.name: tensor for tensor in graph.initializer}
+        for index in reversed(range(len(graph.input))):
+            if graph.input[index].name in weights:
+                del graph.input[index]
+        outputs, nodes = {value.name for value in graph.output}, []
+        for node in graph.node:
+            value = weights.get(node.input[0]) if node.op_type == "Identity" else None
+            if node.op_type == "Constant" and node.attribute[0].name == "value":
+                value = node.attribute[0].t
+            if value is None or node.output[0] in outputs:
+                nodes.append(node)
+                continue
+            weights[node.output[0]] = tensor = graph.initializer.add()
+            tensor.CopyFrom(value)
+            tensor.name = node.output[0]
+        replace_nodes(graph, nodes)
+    model.ir_version = max(model.ir_version, 4)  # Before 4, initializers had to be inputs too.
+
+
+def _raise_opset(model: ModelProto, precision: str) -> ModelProto:
+    # Q/DQ takes fp16 and fp8 from opset 19; bf16 reached convolutions and pooling in 22.
+    convolves = any("Conv" in node.op_type for node in model.graph.node)
+    needed = {"fp16": 0, "bf16": 22 if convolves else 16}.get(precision, 19)
+    current = next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), needed)
+    if current >= needed:
+        return model
+    try:
+        raised = version_converter.convert_version(model, needed)
+    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as e:
+        raise StepError(
+            f"{precision} needs opset {needed}, and this model's opset {current} cannot be raised "
+            f"({' '.join(str(e).split())[-200:]}). Export it at opset {needed}"
+        ) from None
+    least = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", needed)])
+    raised.ir_version = max(raised.ir_version, least)
+    return raised

@@ -1,0 +1,194 @@
+"""The arrays that a model is checked, timed and calibrated on."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agents.worker.contract import Shape, Shapes
+from agents.worker.tensors import Tensors, fit
+from harness.campaign.schema import Values
+from harness.models.facts import Facts, Input
+from harness.models.samples import Sample
+
+# A larger batch repeats this many rows, which keeps files small and the reference quick.
+DISTINCT_ROWS = 8
+_CALIBRATION_ROWS = 64
+_GENERATED_BATCHES = 8
+_MASK = re.compile(r"mask", re.IGNORECASE)
+_LENGTH = re.compile(r"length|(^|_)lens?$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Feeder:
+    """`check_rows` and `calibration_rows` never overlap. With no rows, inputs are generated."""
+
+    facts: Facts
+    values: dict[str, Values]
+    seed: int
+    check_rows: tuple[Tensors, ...] = ()
+    calibration_rows: tuple[Tensors, ...] = ()
+
+    def fingerprint(self) -> list[str]:
+        return [_digest(row) for row in (*self.check_rows, *self.calibration_rows)]
+
+    def batch_axes(self, shapes: Shapes) -> dict[str, int]:
+        """The axes that hold the batch."""
+        batch, axes = self.facts.batch(shapes), {}
+        for each in self.facts.inputs:
+            axis = self.facts.batch_axis(each)
+            if axis is not None and shapes[each.name][axis] == batch:
+                axes[each.name] = axis
+        return axes
+
+    def inputs(self, shapes: Shapes) -> tuple[Tensors, Shapes, str]:
+        """The distinct rows, the shapes that they repeat to, and where they came from."""
+        full = {i.name: _tensor_shape(i, shapes) for i in self.facts.inputs}
+        few = self._with_rows(shapes, DISTINCT_ROWS)
+        arrays = self._generated(few, 0)
+        if not self.check_rows:
+            return arrays, full, "generated"
+        axes, one = self.batch_axes(shapes), self._with_rows(shapes, 1)
+        names = [name for name in self.check_rows[0] if not self.facts.input(name).is_shape]
+        exact = [row for row in self.check_rows if all(row[n].shape == one[n] for n in names)]
+        rows = (exact or self.check_rows)[:DISTINCT_ROWS]
+        for name in names:
+            parts = [fit(row[name], one[name]) for row in rows]
+            joined = np.concatenate(parts, axes[name]) if name in axes else parts[0]
+            arrays[name] = fit(joined, few[name])
+        return arrays, full, "samples" if exact else "samples, cropped or repeated"
+
+    def calibration_batches(self, shapes: Shapes) -> Iterator[Tensors]:
+        """Real rows keep their own shapes; `shapes` serves whatever has to be generated."""
+        if not self.calibration_rows:
+            few = self._with_rows(shapes, DISTINCT_ROWS)
+            count = max(2, _GENERATED_BATCHES // self.facts.batch(few))
+            yield from (self._generated(few, stream) for stream in range(1, count + 1))
+        for stream, row in enumerate(self.calibration_rows[:_CALIBRATION_ROWS], 1):
+            sizes = self._sizes({name: array.shape for name, array in row.items()})
+            alike = {
+                each.name: shapes[each.name]
+                if each.is_shape
+                else tuple(
+                    sizes.get(d, n) for d, n in zip(each.dims, shapes[each.name], strict=True)
+                )
+                for each in self.facts.inputs
+            }
+            yield {**self._generated(alike, stream), **row}
+
+    def _with_rows(self, shapes: Shapes, most: int) -> Shapes:
+        fewer = dict(shapes)
+        for name, axis in self.batch_axes(shapes).items():
+            fewer[name] = tuple(
+                min(n, most) if i == axis else n for i, n in enumerate(shapes[name])
+            )
+        return fewer
+
+    def _sizes(self, shapes: Shapes) -> dict[int | str | None, int]:
+        return {
+            dim: size
+            for each in self.facts.inputs
+            if each.name in shapes and not each.is_shape
+            for dim, size in zip(each.dims, shapes[each.name], strict=True)
+            if isinstance(dim, str)
+        }
+
+    def _generated(self, shapes: Shapes, stream: int) -> Tensors:
+        return {
+            each.name: np.asarray(
+                self._generate(each, shapes, np.random.default_rng([self.seed, stream, index]))
+            ).astype(each.dtype)
+            for index, each in enumerate(self.facts.inputs)
+        }
+
+    def _generate(self, each: Input, shapes: Shapes, random: np.random.Generator) -> Any:
+        shape, kind = _tensor_shape(each, shapes), np.dtype(each.dtype).kind
+        if each.is_shape:
+            return np.reshape(shapes[each.name], shape)
+        if given := self.values.get(each.name):
+            if given.range is None:
+                return np.resize(np.array(given.value), shape)
+            low, high = given.range
+            if kind == "f":
+                return random.uniform(low, high, shape)
+            return random.integers(int(low), int(high), shape, endpoint=True)
+        if _MASK.search(each.name):
+            return np.ones(shape)
+        if each.index_limits:
+            sizes = self._sizes(shapes)
+            # An axis of unknown size is sure to have only its first entry.
+            limits = [
+                (d if isinstance(d, int) else sizes.get(d, 1), o) for d, o in each.index_limits
+            ]
+            low = max(0, *(-offset for _, offset in limits))
+            high = min(size - offset for size, offset in limits)
+            high = min(high, np.iinfo(each.dtype).max + 1) if kind in "iu" else min(high, 2048)
+            return random.integers(low, max(high, low + 1), shape)
+        if kind == "f":
+            return random.random(shape, np.float32)
+        if kind == "b":
+            return random.random(shape) < 0.5
+        if np.dtype(each.dtype).itemsize == 1:  # Pixels.
+            bounds = np.iinfo(each.dtype)
+            return random.integers(bounds.min, bounds.max, shape, endpoint=True)
+        return np.full(shape, self._sequence_length(shapes) if _LENGTH.search(each.name) else 1)
+
+    def _sequence_length(self, shapes: Shapes) -> int:
+        sizes = self._sizes(shapes).items()
+        return next((size for dim, size in sizes if dim not in self.facts.batch_symbols), 1)
+
+
+def _tensor_shape(each: Input, shapes: Shapes) -> Shape:
+    return tuple(map(int, each.dims)) if each.is_shape else shapes[each.name]
+
+
+def split_rows(
+    facts: Facts, samples: Sequence[Sample], calibration: Sequence[Sample], calibrating: bool
+) -> tuple[tuple[Tensors, ...], tuple[Tensors, ...]]:
+    """Rows to check on and rows to calibrate on. A check on the latter would flatter INT8."""
+    check, held = _distinct_rows(facts, samples), _distinct_rows(facts, calibration)
+    if not calibrating:
+        return tuple(check.values()), ()
+    unseen = tuple(row for key, row in check.items() if key not in held)
+    if held and (unseen or not check):
+        return unseen, tuple(held.values())
+    # Every other row of each shape is held out, up to as many as a check uses.
+    turns: dict[tuple[Shape, ...], int] = {}
+    to_check, to_calibrate = list[Tensors](), list[Tensors]()
+    for row in {**held, **check}.values():
+        shapes = tuple(array.shape for array in row.values())
+        turns[shapes] = turn = turns.get(shapes, -1) + 1
+        (to_check if turn % 2 == 0 and turn < 2 * DISTINCT_ROWS else to_calibrate).append(row)
+    if not to_calibrate and (len(to_check) > 1 or held):  # No two have one shape.
+        return tuple(to_check[1::2]), tuple(to_check[::2])
+    return tuple(to_check), tuple(to_calibrate)
+
+
+def _distinct_rows(facts: Facts, samples: Sequence[Sample]) -> dict[str, Tensors]:
+    rows = {}
+    for sample in samples:
+        axes = {name: facts.batch_axis(facts.input(name)) for name in sample.arrays}
+        counts = {sample.arrays[n].shape[axis] for n, axis in axes.items() if axis is not None}
+        count = counts.pop() if len(counts) == 1 else 1
+        for index in range(count):
+            row = {
+                name: _row(array, axes[name], index) if count > 1 else array
+                for name, array in sample.arrays.items()
+            }
+            rows[_digest(row)] = row
+    return rows
+
+
+def _digest(row: Tensors) -> str:
+    content = b"".join(str(array.shape).encode() + array.tobytes() for array in row.values())
+    return hashlib.sha256(content).hexdigest()
+
+
+def _row(array: NDArray[Any], axis: int | None, index: int) -> NDArray[Any]:
+    return array if axis is None else array.take([index], axis)

@@ -1,0 +1,94 @@
+"""The outputs that every engine is measured against: the original model, on a CPU."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents.worker import tensors
+from agents.worker.backends.ort import explain, import_quietly
+from agents.worker.contract import TENSORS_FILE
+from agents.worker.errors import output_errors
+from agents.worker.tensors import Tensors
+
+_PROBE_ROWS = 3
+
+
+def cpu_session(model: Path) -> Any:
+    ort = import_quietly()
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    # The graph as it is written: fusions approximate, and packing copies every weight.
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        return ort.InferenceSession(str(model), options, ["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        raise explain(error) from None
+
+
+def run_session(session: Any, names: list[str], inputs: Tensors) -> list[Any]:
+    try:
+        return session.run(names, inputs)
+    except Exception as error:
+        raise explain(error) from None
+
+
+_last_session = functools.lru_cache(1)(cpu_session)
+
+
+def forget_session() -> None:
+    _last_session.cache_clear()
+
+
+def write_reference(
+    model: Path, inputs_file: Path, batch_axes: dict[str, int], random: bool, folder: Path
+) -> dict[str, Any]:
+    """Where the stored inputs are a few rows that repeat, run only those, if that is the same."""
+    session = _last_session(model)
+    names = [output.name for output in session.get_outputs() if output.type.startswith("tensor")]
+
+    def run(inputs: Tensors) -> Tensors:
+        outputs = dict(zip(names, run_session(session, names, inputs), strict=True))
+        return {name: array for name, array in outputs.items() if array.dtype.kind in "fiub"}
+
+    rows, shapes = tensors.load_stored(inputs_file)
+    outputs, full_shapes = None, None
+    if batch_axes and not random and any(rows[n].shape != shapes[n] for n in rows):
+        name, axis = next(iter(batch_axes.items()))
+        outputs = _rows_if_independent(run, rows, batch_axes)
+        full_shapes = {n: (shapes[name][axis], *a.shape[1:]) for n, a in (outputs or {}).items()}
+    varying = []
+    if outputs is None:
+        inputs = tensors.load(inputs_file)
+        outputs = run(inputs)
+        again = run(inputs) if random else outputs
+        varying = [name for name in outputs if not _close(again[name], outputs[name])]
+    tensors.save(folder / TENSORS_FILE, outputs, full_shapes)
+    return {"random_outputs": varying}
+
+
+def _rows_if_independent(run: Any, rows: Tensors, batch_axes: dict[str, int]) -> Tensors | None:
+    """The rows' outputs, if each row's is the same in a smaller batch and in another place."""
+    name, axis = next(iter(batch_axes.items()))
+    count, picked = rows[name].shape[axis], np.arange(_PROBE_ROWS, 0, -1)
+    fewer = {n: a.take(picked, batch_axes[n]) if n in batch_axes else a for n, a in rows.items()}
+    try:
+        outputs, probed = run(rows), run(fewer)
+    except Exception:  # The model may take its full batch only.
+        return None
+    independent = all(
+        array.shape[:1] == (count,) and _close(probed[name], array[picked])
+        for name, array in outputs.items()
+    )
+    return outputs if independent else None
+
+
+def _close(first: Any, second: Any) -> bool:
+    errors = output_errors(first, second)
+    alike = errors.get("rel_error", 0) < 1e-5 and errors.get("agreement", 1) == 1
+    return first.shape == second.shape and alike and not errors["nonfinite"]

@@ -1,0 +1,179 @@
+"""The user's real inputs: .npy, .npz or Polygraphy JSON."""
+
+from __future__ import annotations
+
+import glob
+import logging
+import math
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agents.worker.contract import Shapes
+from agents.worker.tensors import Tensors
+from harness.errors import InputError, Location, unknown
+from harness.models.facts import Facts, Input
+from results.shapes import format_shape
+
+log = logging.getLogger("trtfleet")
+
+_SUFFIXES = (".npy", ".npz", ".json")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Arrays with the rank of their inputs. `batched` is whether the file had the batch axis."""
+
+    origin: Path
+    arrays: Tensors
+    batched: bool
+
+
+def each_sample(patterns: list[str], folder: Path, facts: Facts) -> Iterator[Sample]:
+    for path in _files(patterns, folder):
+        for arrays in _read(path, facts):
+            yield _sample(path, arrays, facts)
+
+
+def read_samples(
+    patterns: list[str], folder: Path, facts: Facts, limit: int, at: Location
+) -> tuple[Sample, ...]:
+    samples: list[Sample] = []
+    try:
+        for sample in each_sample(patterns, folder, facts):
+            if len(samples) == limit:
+                log.warning("Keeping the first %d samples; `max_samples` sets how many", limit)
+                break
+            samples.append(sample)
+    except InputError as error:
+        raise InputError(str(error), at) from None
+    for sample in samples:
+        if sample.arrays.keys() != samples[0].arrays.keys():
+            raise InputError(f"{sample.origin} and {samples[0].origin} hold different inputs", at)
+    if samples and (absent := [i.name for i in facts.inputs if i.name not in samples[0].arrays]):
+        log.warning("The samples lack %s, which will be generated", ", ".join(absent))
+    return tuple(samples)
+
+
+def read_raw_sample(files: dict[str, Path], facts: Facts, timed: Sequence[Shapes]) -> Sample:
+    """Bare values, as trtexec's --loadInputs takes them. Their size tells which shape they have."""
+    for name in files:
+        if name not in (names := [each.name for each in facts.inputs if not each.is_shape]):
+            raise InputError(unknown("input", name, names), ("inputs", name))
+    types = {name: np.dtype(facts.input(name).dtype) for name in files}
+
+    def misfit(shapes: Shapes) -> str | None:
+        sizes = {name: math.prod(shapes[name]) * types[name].itemsize for name in files}
+        return next((n for n, path in files.items() if path.stat().st_size != sizes[n]), None)
+
+    for shapes in timed:
+        if misfit(shapes) is None:
+            arrays = {
+                n: np.fromfile(path, types[n]).reshape(shapes[n]) for n, path in files.items()
+            }
+            return Sample(next(iter(files.values())), arrays, True)
+    name = misfit(timed[0]) or ""
+    raise InputError(
+        f"{files[name]} has {files[name].stat().st_size} bytes, which fits no timed shape: "
+        f"{format_shape(timed[0][name])} of {types[name]} takes "
+        f"{math.prod(timed[0][name]) * types[name].itemsize}",
+        ("inputs", name),
+    )
+
+
+def _files(patterns: list[str], folder: Path) -> list[Path]:
+    files: list[Path] = []
+    for pattern in patterns:
+        literal = folder / Path(pattern).expanduser()
+        if literal.is_dir():
+            found = [path for path in literal.iterdir() if path.suffix.lower() in _SUFFIXES]
+        elif literal.exists():
+            found = [literal]
+        else:
+            names = glob.glob(str(Path(pattern).expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
+            found = [folder / name for name in names if (folder / name).is_file()]
+        if not found:
+            raise InputError(f"no sample file matches {literal}. Check the path")
+        files += sorted(found)
+    return list(dict.fromkeys(files))
+
+
+def _read(path: Path, facts: Facts) -> Iterator[Tensors]:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"{path} is not .npy, .npz or .json. Save samples with numpy.savez")
+    try:
+        if path.suffix.lower() == ".json":
+            yield from _read_polygraphy(path)
+            return
+        loaded = np.load(path)
+        arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, TypeError, KeyError, EOFError, AttributeError, zipfile.BadZipFile):
+        raise InputError(
+            f"cannot read {path}: it is damaged, or holds something other than arrays of numbers. "
+            "Save it with numpy.save, numpy.savez or `polygraphy run --save-inputs`"
+        ) from None
+    if list(arrays) == ["arr_0"] and all(each.name != "arr_0" for each in facts.inputs):
+        if len(facts.inputs) != 1:
+            names = ", ".join(each.name for each in facts.inputs)
+            raise InputError(f"{path} holds one array with no name. Use .npz with the keys {names}")
+        arrays = {facts.inputs[0].name: arrays["arr_0"]}
+    yield arrays
+
+
+def _read_polygraphy(path: Path) -> list[Tensors]:
+    from polygraphy.exception import PolygraphyException
+    from polygraphy.json import from_json
+
+    try:
+        loaded = from_json(path.read_bytes().decode("utf-8-sig"))
+    except PolygraphyException as error:
+        raise ValueError(error) from None
+    feeds = loaded if isinstance(loaded, list) else [loaded]
+    if not feeds:
+        raise InputError(f"{path} holds no samples")
+    return [{name: np.asarray(array) for name, array in feed.items()} for feed in feeds]
+
+
+def _sample(path: Path, arrays: Tensors, facts: Facts) -> Sample:
+    names = [each.name for each in facts.inputs]
+    if not arrays:
+        raise InputError(f"{path} holds no arrays")
+    for name in arrays:
+        if name not in names:
+            raise InputError(f"{path}: {unknown('input', name, names)}")
+    fitted, batched = {}, True
+    for each in (each for each in facts.inputs if each.name in arrays):
+        array, axis = _typed(path, each, arrays[each.name]), facts.batch_axis(each)
+        if array.ndim == len(each.dims) - 1 and (axis is not None or each.dims[0] == 1):
+            array, batched = np.expand_dims(array, axis or 0), False
+        elif not each.dims and array.size == 1:
+            array = array.reshape(())
+        fixed = zip(each.dims, array.shape, strict=False)
+        if array.ndim != len(each.dims) or any(isinstance(d, int) and d != n for d, n in fixed):
+            raise InputError(
+                f"{path}: '{each.name}' is {format_shape(arrays[each.name].shape)}, "
+                f"but the model takes {each.signature}"
+            )
+        if not array.size and 0 not in each.dims:
+            raise InputError(f"{path}: '{each.name}' is empty")
+        fitted[each.name] = array
+    return Sample(path, fitted, batched)
+
+
+def _typed(path: Path, each: Input, array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"{path}: '{each.name}' holds {array.dtype}, not numbers")
+    with np.errstate(all="ignore"):
+        typed = array.astype(each.dtype)
+    if typed.dtype.kind == "f":
+        faithful = np.array_equal(np.isfinite(typed), np.isfinite(array))
+    else:
+        faithful = np.array_equal(typed, array)
+    if not faithful:
+        raise InputError(f"{path}: the values of '{each.name}' do not fit its type, {each.dtype}")
+    return typed

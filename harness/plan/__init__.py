@@ -1,0 +1,1 @@
+"""From a campaign and an inventory to jobs. Planning touches no device."""

@@ -1,0 +1,258 @@
+"""The campaign's models, crossed with the devices that are there."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agents.cache import digest_of
+from agents.sequence import Verdict
+from agents.worker.contract import Fault, Profile, Shapes
+from harness.campaign.campaign import Campaign
+from harness.campaign.schema import ModelSpec
+from harness.errors import InputError
+from harness.plan.collector import collector_paused
+from harness.plan.model import Model
+from harness.plan.places import Place, find_modules, find_places
+from harness.plan.profiles import TimedProfile, per_shape
+from harness.plan.routes import Route, choose_route
+from inventory.capabilities import why_not_backend, why_not_precision, why_not_state
+from inventory.devices import Host
+from inventory.selector import SelectorError, parse_selector
+from results.shapes import format_spec
+
+log = logging.getLogger("trtfleet")
+
+WHOLE_MODULE = "whole module"
+_MOST_MEASUREMENTS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """`series` is the same in every run of this case, whatever the versions."""
+
+    series: str
+    profile: Profile
+    shapes: Shapes
+    verdict: Verdict | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedJob:
+    """One engine. Any one of `places` may run it: they are alike.
+
+    The jobs of one `team` are timed at once, each on its own device of a module.
+    """
+
+    model: Model
+    precision: str
+    route: Route
+    places: tuple[Place, ...]
+    profiles: tuple[Profile, ...]
+    measurements: tuple[Measurement, ...]
+    team: str | None = None
+    build: str | None = None  # A new value makes the engine be built anew.
+
+    def columns(self, measurement: Measurement, place: Place | None = None) -> dict[str, Any]:
+        spec, facts, shapes = self.model.spec, self.model.facts, measurement.shapes
+        where = (place or self.places[0]).columns()
+        if place is None and len(self.places) > 1:
+            where |= dict.fromkeys(("device", "host", "device_uuid", "tags"))
+        ranges = measurement.profile.ranges
+        ends = {
+            f"{end}_shapes": format_spec({n: getattr(r, end) for n, r in ranges.items()}) or None
+            for end in ("min", "opt", "max")
+        }
+        verdict = measurement.verdict
+        return {
+            "series_id": measurement.series,
+            "model": spec.name,
+            **where,
+            "concurrency": WHOLE_MODULE if self.team else None,
+            "precision": self.precision,
+            "precision_route": None if self.route.skip else self.route.name,
+            "profile": measurement.profile.name,
+            **ends,
+            "engine_profiles": None if spec.engine else len(self.profiles),
+            "shapes": format_spec(shapes),
+            "batch": None if self.model.opaque else facts.batch(shapes),
+            "dims": json.dumps(_dims(self.model, shapes)),
+            "notes": "; ".join(spec.notes) or None,
+            "status": verdict.status if verdict else "planned",
+            "reason": verdict.reason if verdict else None,
+        }
+
+
+@collector_paused()
+def plan_jobs(
+    campaign: Campaign, models: Sequence[Model], hosts: Sequence[Host]
+) -> list[PlannedJob]:
+    jobs: list[PlannedJob] = []
+    total = 0
+    for model in models:
+        with campaign.blaming(model.index):
+            for job in _jobs_of(model, hosts):
+                jobs.append(job)
+                total += len(job.measurements)
+                if total > _MOST_MEASUREMENTS:
+                    raise InputError(f"the plan passes {_MOST_MEASUREMENTS} measurements; split it")
+    return [job for team in teams(_with_exclusions(campaign, jobs)) for job in _as_one(team)]
+
+
+def teams(jobs: Iterable[PlannedJob]) -> list[list[PlannedJob]]:
+    found: dict[object, list[PlannedJob]] = {}
+    for job in jobs:
+        found.setdefault(job.team or job, []).append(job)
+    return list(found.values())
+
+
+def _as_one(team: list[PlannedJob]) -> list[PlannedJob]:
+    """If one device cannot take part, the rest would not be the whole module."""
+    for job in team:
+        if job.team and (verdict := job.measurements[0].verdict):
+            shared = replace(verdict, reason=f"{job.places[0].device.name}: {verdict.reason}")
+            return [
+                replace(each, measurements=(replace(each.measurements[0], verdict=shared),))
+                for each in team
+            ]
+    return team
+
+
+def _jobs_of(model: Model, hosts: Sequence[Host]) -> Iterator[PlannedJob]:
+    spec = model.spec
+    groups = find_places(spec, hosts)
+    selected = [places[0] for places in groups.values()]
+    _warn_of_unused(spec, selected)
+    for where, places in groups.items():
+        for precision, timed in itertools.product(model.precisions, _engines(model, places[0])):
+            yield _job(model, precision, timed, where, places)
+    for module, members in find_modules(spec, hosts, selected).items() if spec.whole_module else ():
+        for precision, exact in itertools.product(model.precisions, _exact(model)):
+            team = digest_of([spec.name, module, precision, exact.profile.name, exact.shapes])
+            for place in members:
+                job = _job(model, precision, [exact], f"{module} {place.device.name}", [place])
+                yield replace(job, team=team)
+
+
+def _warn_of_unused(spec: ModelSpec, places: list[Place]) -> None:
+    built = not spec.engine and any(place.backend == "tensorrt" for place in places)
+    if not built and spec.builder.model_dump(exclude_defaults=True, exclude={"tf32", "verbose"}):
+        log.warning("%s: TensorRT builds nothing here, so `builder` has no effect", spec.name)
+    jetson = any(place.device.family == "jetson" or place.device.absent for place in places)
+    if not jetson and spec.require.model_dump(exclude_defaults=True):
+        log.warning("%s: no selected device is a Jetson, so `require` has no effect", spec.name)
+
+
+def _exact(model: Model) -> list[TimedProfile]:
+    """A profile of its own for each shape, under the name of the range that it lies in."""
+    return [
+        replace(exact, profile=each.profile if model.engine else replace(exact.profile, name=name))
+        for each in model.profiles
+        for name in [each.profile.name]
+        for exact in per_shape(model.facts, each.shapes)
+    ]
+
+
+def _engines(model: Model, place: Place) -> list[Sequence[TimedProfile]]:
+    """The profiles of each engine."""
+    if place.device.kind == "dla":  # It takes static shapes only.
+        return [[each] for each in _exact(model)]
+    if model.spec.engines == "multi-profile":
+        return [model.profiles]
+    return [[each] for each in model.profiles]
+
+
+def _job(
+    model: Model, precision: str, timed: Sequence[TimedProfile], where: str, places: list[Place]
+) -> PlannedJob:
+    spec, place = model.spec, places[0]
+    route = choose_route(model, precision, place.device, place.installed)
+    verdict = _verdict(spec, place, precision, route)
+    measurements = tuple(
+        Measurement(
+            digest_of([spec.name, where, precision, each.profile.name, shapes])[:16],
+            each.profile,
+            shapes,
+            verdict,
+        )
+        for each in timed
+        for shapes in each.shapes
+    )
+    profiles = tuple(each.profile for each in timed)
+    return PlannedJob(model, precision, route, tuple(places), profiles, measurements)
+
+
+def _verdict(spec: ModelSpec, place: Place, precision: str, route: Route) -> Verdict | None:
+    device, runtime, backend = place.device, place.runtime, place.backend
+    if device.absent:
+        return Verdict("failed", device.absent, Fault.LOST)
+    if not runtime.python:
+        return Verdict("skipped", f"{device.host} has no runtime '{runtime.name}'")
+    if reason := why_not_backend(device, runtime, backend):
+        return Verdict("skipped", reason)
+    if error := runtime.error or place.installed.error:
+        reason = f"{backend} is broken in runtime '{runtime.name}' of {device.host}: {error}"
+        return Verdict("failed", reason, Fault.DEVICE)
+    judged = route.computes if precision == "best" or device.kind == "dla" else precision
+    reason = (
+        _why_not_settings(spec, place)
+        or route.skip
+        or why_not_precision(device, backend, judged)
+        or why_not_state(device, spec.require.power_mode, spec.require.clocks)
+    )
+    return Verdict("skipped", reason) if reason else None
+
+
+def _why_not_settings(spec: ModelSpec, place: Place) -> str | None:
+    if spec.engine and place.backend != "tensorrt":
+        return "only TensorRT runs a prebuilt engine"
+    if spec.timing.streams > 1 and place.device.kind == "cpu":
+        return "a CPU has no streams"
+    return None
+
+
+def _dims(model: Model, shapes: Shapes) -> dict[str, int]:
+    return {
+        dim: size
+        for each in model.facts.inputs
+        if not each.is_shape
+        for dim, size in zip(each.dims, shapes[each.name], strict=True)
+        if isinstance(dim, str)
+    }
+
+
+def _with_exclusions(campaign: Campaign, jobs: list[PlannedJob]) -> list[PlannedJob]:
+    def record(job: PlannedJob, measurement: Measurement, place: Place) -> dict[str, Any]:
+        named = _dims(job.model, measurement.shapes)
+        return {**named, **place.device.tags, **job.columns(measurement, place)}
+
+    if not any(model.exclude for model in campaign.models):
+        return jobs
+    keys = {
+        key
+        for job in jobs
+        for place in job.places
+        for key in record(job, job.measurements[0], place)
+    }
+    rules = {}
+    for index, spec in enumerate(campaign.models):
+        rules[index] = [(parse_selector(rule.where), rule.reason) for rule in spec.exclude]
+        for selector, _ in rules[index]:
+            try:
+                selector.check_keys(keys)
+            except SelectorError as error:
+                raise campaign.source.error(str(error), ("models", index, "exclude")) from None
+
+    def excluded(job: PlannedJob, measurement: Measurement) -> Measurement:
+        records = [record(job, measurement, place) for place in job.places]
+        reasons = (why for rule, why in rules[job.model.index] if any(map(rule.matches, records)))
+        reason = next(reasons, None)
+        return replace(measurement, verdict=Verdict("skipped", reason)) if reason else measurement
+
+    return [
+        replace(job, measurements=tuple(excluded(job, m) for m in job.measurements)) for job in jobs
+    ]

@@ -1,0 +1,218 @@
+"""Check each model's settings against its graph. None of this needs a device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from agents.worker.contract import CALIBRATION_CACHE_FILE, ENGINE_FILE, TIMING_CACHE_FILE, Profile
+from harness.campaign.campaign import Campaign
+from harness.campaign.fields import matching
+from harness.campaign.schema import ModelSpec, Values
+from harness.campaign.text import require_file
+from harness.errors import InputError, Location, unknown
+from harness.models.convert import QUANTIZED
+from harness.models.facts import Facts, opaque_facts, read_facts
+from harness.models.inputs import Feeder, split_rows
+from harness.models.samples import read_raw_sample, read_samples
+from harness.plan.profiles import TimedProfile, plan_profiles
+
+PREBUILT = Profile("prebuilt", {})
+# What needs the ONNX file, or a build.
+_GRAPH_KEYS = ("dims", "batch_sizes", "samples", "shape_inputs")
+_BUILD_KEYS = ("profiles", "per_shape", "files", "keep_fp32", "keep_unquantized", "calibration")
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    index: int
+    spec: ModelSpec
+    facts: Facts
+    precisions: tuple[str, ...]
+    profiles: tuple[TimedProfile, ...]
+    feeder: Feeder
+    own_files: dict[str, Facts]
+    fp32_nodes: tuple[str, ...]
+    unquantized_nodes: tuple[str, ...]
+    plugins: tuple[Path, ...]
+    calibration_cache: Path | None
+    timing_cache: Path | None = None
+    engine: Path | None = None
+    input_files: dict[str, Path] = field(default_factory=dict)
+
+    @property
+    def opaque(self) -> bool:
+        """Whether it is an engine alone, of which only a device can tell more."""
+        return self.spec.path is None
+
+    def extra_files(self) -> dict[str, dict[str, Path]]:
+        """The files of one bundle each, by what they are for."""
+        named = {
+            CALIBRATION_CACHE_FILE: self.calibration_cache,
+            TIMING_CACHE_FILE: self.timing_cache,
+            ENGINE_FILE: self.engine,
+        }
+        return {
+            **{f"plugin {i}": {path.name: path} for i, path in enumerate(self.plugins)},
+            **{name: {name: path} for name, path in named.items() if path},
+        }
+
+
+def resolve_models(campaign: Campaign) -> list[Model]:
+    models = []
+    for index, spec in enumerate(campaign.models):
+        with campaign.blaming(index):
+            models.append(_resolve(index, spec, campaign.folder))
+    return models
+
+
+def _resolve(index: int, spec: ModelSpec, folder: Path) -> Model:
+    def located(path: str, what: str, at: Location) -> Path:
+        found = folder / Path(path).expanduser()
+        require_file(found, what, at)
+        return found
+
+    engine = located(spec.engine, "engine", ("engine",)) if spec.engine else None
+    plugins = tuple(located(path, "plugin library", ("plugins",)) for path in spec.plugins)
+    raw = {n: located(v.file, "input", ("inputs", n)) for n, v in spec.inputs.items() if v.file}
+    if engine:
+        _refuse_what_an_engine_cannot_take(spec)
+    if engine and spec.path is None:
+        facts, shapes = opaque_facts(engine), tuple(spec.shapes) or ({},)
+        label = tuple(spec.precisions or ["as-is"])
+        timed = TimedProfile(PREBUILT, tuple({repr(each): each for each in shapes}.values()))
+        feeder = Feeder(facts, {}, spec.seed)
+        return Model(
+            index,
+            spec,
+            facts,
+            label,
+            (timed,),
+            feeder,
+            {},
+            (),
+            (),
+            plugins,
+            None,
+            None,
+            engine,
+            raw,
+        )
+    facts = _facts(located(spec.path or "", "model", ("path",)), spec, ("path",))
+    for name in spec.shape_inputs:
+        if name not in (names := [each.name for each in facts.inputs]):
+            raise InputError(unknown("input", name, names), ("shape_inputs",))
+        if not all(isinstance(dim, int) for dim in facts.input(name).dims):
+            raise InputError(
+                f"'{name}' has an open axis, as no shape tensor has", ("shape_inputs",)
+            )
+    outputs = [each.name for each in facts.outputs]
+    for pattern in spec.accuracy.outputs:
+        if not matching(pattern, outputs):
+            raise InputError(unknown("output", pattern, outputs), ("accuracy", "outputs", pattern))
+    own_files = {}
+    for precision, path in spec.files.items():
+        at: Location = ("files", precision)
+        own_files[str(precision)] = own = _facts(located(path, "model", at), spec, at)
+        for kind in ("inputs", "outputs"):
+            ours, theirs = ({each.name for each in getattr(f, kind)} for f in (facts, own))
+            if ours != theirs:
+                differing = ", ".join(sorted(ours ^ theirs))
+                raise InputError(f"{path} needs the same {kind} as {spec.path}: {differing}", at)
+
+    default = ("fp32" if facts.precision == "fp32" and not engine else "as-is",)
+    precisions = tuple(dict.fromkeys(spec.precisions or ())) or default
+    calibrating = not engine and any(p in QUANTIZED and p not in own_files for p in precisions)
+    samples = read_samples(spec.samples, folder, facts, spec.max_samples, ("samples",))
+    held = read_samples(spec.calibration.samples, folder, facts, spec.max_samples, ("calibration",))
+    profiles = plan_profiles(spec, facts, samples)
+    timed_shapes = tuple(shapes for each in profiles for shapes in each.shapes)
+    if raw:
+        if samples:
+            raise InputError("give either `samples` or input files", ("samples",))
+        samples = (read_raw_sample(raw, facts, timed_shapes),)
+    rows = split_rows(facts, samples, held, calibrating and facts.precision == "fp32")
+    cache, timings = spec.calibration.cache, spec.builder.timing_cache
+    for side, tensors in (("input", facts.inputs), ("output", facts.outputs)):
+        if (count := len(getattr(spec.builder, f"{side}_formats"))) not in (0, 1, len(tensors)):
+            raise InputError(
+                f"{count} formats for {len(tensors)} {side}s. Give one for each, or one for all",
+                ("builder", f"{side}_formats"),
+            )
+    return Model(
+        index,
+        spec,
+        facts,
+        precisions,
+        (TimedProfile(PREBUILT, timed_shapes),) if engine else profiles,
+        Feeder(facts, _values(spec, facts), spec.seed, *rows),
+        own_files,
+        _nodes(facts, spec.keep_fp32, ("keep_fp32",)),
+        _nodes(facts, spec.keep_unquantized, ("keep_unquantized",)),
+        plugins,
+        located(cache, "calibration cache", ("calibration", "cache")) if cache else None,
+        located(timings, "timing cache", ("builder", "timing_cache")) if timings else None,
+        engine,
+        raw,
+    )
+
+
+def _refuse_what_an_engine_cannot_take(spec: ModelSpec) -> None:
+    for key in (*_BUILD_KEYS, *(_GRAPH_KEYS if spec.path is None else ())):
+        if getattr(spec, key) != ModelSpec.model_fields[key].get_default(call_default_factory=True):
+            why = "is for a build" if key in _BUILD_KEYS else "needs the ONNX file as `path`"
+            key = key.replace("per_shape", "profiles")
+            raise InputError(f"`{key}` {why}, and {spec.engine} is built. Use `shapes`", (key,))
+    if spec.path is None and any(not values.file for values in spec.inputs.values()):
+        raise InputError("without the ONNX file as `path`, `inputs` takes only files", ("inputs",))
+    if len(set(spec.precisions or ())) > 1:
+        message = f"{spec.engine} is built at one precision. Give the model that one, or as-is"
+        raise InputError(message, ("precisions",))
+
+
+def _facts(path: Path, spec: ModelSpec, at: Location) -> Facts:
+    try:
+        return read_facts(path, tuple(spec.shape_inputs))
+    except InputError as error:
+        raise InputError(str(error), at) from None
+
+
+def _values(spec: ModelSpec, facts: Facts) -> dict[str, Values]:
+    names, values = [each.name for each in facts.inputs], dict[str, str]()
+    for pattern in sorted(spec.inputs, key=names.__contains__):  # A name beats a wildcard.
+        values |= dict.fromkeys(matching(pattern, names), pattern)
+    values = {name: pattern for name, pattern in values.items() if not spec.inputs[pattern].file}
+    for name, pattern in values.items():
+        each, given = facts.input(name), spec.inputs[pattern]
+        numbers = np.array(given.range or given.value)
+        with np.errstate(all="ignore"):
+            typed = numbers.astype(each.dtype)
+        if not (np.isfinite(typed) if typed.dtype.kind == "f" else typed == numbers).all():
+            raise InputError(
+                f"these values do not fit '{name}' ({each.dtype})", ("inputs", pattern)
+            )
+        if each.is_shape and given.range:
+            raise InputError(f"'{name}' is a shape tensor; give it a `value`", ("inputs", pattern))
+        fixed = [dim for dim in each.dims if isinstance(dim, int)]
+        if given.value and len(fixed) == len(each.dims) and np.prod(fixed) % len(given.value):
+            message = f"'{name}' holds {int(np.prod(fixed))} values, not {len(given.value)}"
+            raise InputError(message, ("inputs", pattern))
+    return {name: spec.inputs[pattern] for name, pattern in values.items()}
+
+
+def _nodes(facts: Facts, patterns: list[str], at: Location) -> tuple[str, ...]:
+    """The nodes that these names, wildcards or `op:TYPE` entries stand for."""
+    names, found = [node.name for node in facts.nodes], set()
+    for pattern in patterns:
+        if pattern.startswith("op:"):
+            what, known = "operator", sorted({node.operator for node in facts.nodes})
+            pattern = pattern[3:]
+            matched = [node.name for node in facts.nodes if node.operator == pattern]
+        else:
+            what, known, matched = "node", names, matching(pattern, names)
+        if not matched:
+            raise InputError(unknown(what, pattern, known), at)
+        found.update(matched)
+    return tuple(sorted(found))

@@ -1,0 +1,110 @@
+"""How a precision is reached on a backend: in the graph, or by builder flags."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from harness.models.convert import QUANTIZED
+from harness.plan.model import Model
+from inventory.devices import Device, Installed
+
+_FLAGS = {"fp16": ("FP16",), "bf16": ("BF16",), "int8": ("INT8", "FP16"), "fp8": ("FP8", "FP16")}
+
+
+@dataclass(frozen=True)
+class Route:
+    """`computes` is the precision to expect of the matrix layers, and sets the tolerance."""
+
+    name: str
+    computes: str
+    convert: bool = False
+    flags: tuple[str, ...] = ()
+    calibrator: bool = False
+    skip: str | None = None
+    flagless: bool = False  # The builder chooses types, with no precision flag set.
+
+    @property
+    def weakly_typed(self) -> bool:
+        return bool(self.flags) or self.flagless
+
+
+def choose_route(model: Model, precision: str, device: Device, installed: Installed) -> Route:
+    if model.engine:
+        return Route("prebuilt engine", "unknown" if precision in ("as-is", "best") else precision)
+    route = _usual_route(model, precision, device, installed)
+    asked = model.spec.builder.precision_flags
+    if asked is not None and "flag_FP16" in installed.features:
+        flags = tuple(flag.upper() for flag in asked)
+        if "flag_BF16" not in installed.features or float(device.compute_capability or 8) < 8:
+            flags = tuple(flag for flag in flags if flag != "BF16") or flags
+        if not flags and route.name in ("original graph", "own file"):
+            route = replace(route, flags=(), flagless=True)
+        elif flags and precision not in ("fp32", "tf32"):
+            route = _with_flags(model, precision, flags)
+    if device.kind == "dla" and route.flags:
+        if route.computes == "int8" and not route.calibrator:
+            reason = "before TensorRT 11 a DLA takes no Q/DQ graph; give the fp32 file to calibrate"
+            return Route("none", "int8", skip=reason)
+        route = replace(route, flags=tuple(flag for flag in route.flags if flag != "BF16"))
+    return route
+
+
+def _with_flags(model: Model, precision: str, flags: tuple[str, ...]) -> Route:
+    """Exactly these, on the file as it is, as trtexec would build it."""
+    stored = model.own_files.get(precision, model.facts).precision
+    if stored in QUANTIZED:
+        return Route("Q/DQ file, builder flags", stored, flags=flags)
+    if "INT8" in flags:
+        name = "calibration cache" if model.calibration_cache else "calibrator"
+        return Route(f"builder flags, {name}", "int8", flags=flags, calibrator=True)
+    narrow = [flag.lower() for flag in flags if flag != "FP8"]
+    if not narrow or precision == "fp8":
+        return Route("none", precision, skip="the FP8 flag needs a file with fp8 Q/DQ nodes")
+    return Route("builder flags", min(narrow), flags=flags)
+
+
+def _usual_route(model: Model, precision: str, device: Device, installed: Installed) -> Route:
+    features = installed.features
+    has_flags = "flag_FP16" in features
+    # Before TensorRT 10, and on its DLAs, even the graph's own types need flags to allow them.
+    weak_only = has_flags and ("strongly_typed" not in features or device.kind == "dla")
+    own = model.own_files.get(precision)
+    stored = (own or model.facts).precision
+
+    def untouched(name: str, computes: str) -> Route:
+        return Route(name, computes, flags=_FLAGS.get(stored, ()) if weak_only else ())
+
+    if precision == "tf32" and not model.spec.builder.tf32:
+        return Route("none", precision, skip="`builder.tf32` is off")
+    if precision == "as-is" or (precision == "best" and (own or stored != "fp32")):
+        able = model.spec.builder.tf32 and float(device.compute_capability or 0) >= 8
+        tf32 = stored == "fp32" and able
+        return untouched("own file" if own else "original graph", "tf32" if tf32 else stored)
+    if stored == ("fp32" if precision == "tf32" else precision):
+        return untouched("own file" if own else "original graph", precision)
+    if stored != "fp32":
+        reason = f"the file is in {stored} already, and is never converted twice. Use as-is"
+        return Route("none", precision, skip=reason)
+
+    if precision == "best":
+        if has_flags and model.spec.route == "auto":
+            flags = tuple(flag for flag in ("FP16", "BF16", "INT8") if f"flag_{flag}" in features)
+            return Route("builder flags, calibrator", "int8", flags=flags, calibrator=True)
+        if device.kind == "cpu":
+            return Route("original graph", "fp32")
+        precision = "fp16"
+    if precision in ("bf16", "fp8") and weak_only:
+        return Route("none", precision, skip=f"{precision} needs TensorRT 10 or later")
+    if has_flags and precision != "fp8" and (weak_only or model.spec.route == "auto"):
+        if precision != "int8":
+            return Route("builder flags", precision, flags=_FLAGS[precision])
+        name = "calibration cache" if model.calibration_cache else "calibrator"
+        return Route(f"builder flags, {name}", precision, flags=_FLAGS[precision], calibrator=True)
+    if precision == "int8" and model.calibration_cache:
+        reason = (
+            "a calibration cache needs the builder flags of TensorRT 8 or 10; "
+            "for other backends, give `calibration.samples` in its place"
+        )
+        return Route("none", precision, skip=reason)
+    kind = "Q/DQ graph" if precision in QUANTIZED else "graph"
+    return Route(f"{precision} {kind}", precision, convert=True)

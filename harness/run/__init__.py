@@ -1,0 +1,1 @@
+"""From planned jobs to stored rows."""

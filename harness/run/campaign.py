@@ -1,0 +1,115 @@
+"""Run a campaign: plan it, prepare its files, dispatch its jobs, and store its rows."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any
+
+from agents.cache import Cache
+from harness.campaign.campaign import Campaign
+from harness.cluster.fleet import Fleet, Where, open_fleet
+from harness.errors import ClusterError, RunEnded
+from harness.plan.jobs import PlannedJob, plan_jobs
+from harness.plan.model import resolve_models
+from harness.run.evidence import Evidence, Record, prepare_jobs, split_settled
+from harness.run.ledger import Ledger
+from harness.run.prepare import JobFiles, Preparer
+from harness.run.progress import Progress
+from results.store import Store
+
+log = logging.getLogger("trtfleet")
+
+
+def run_campaign(
+    campaign: Campaign,
+    store_path: Path,
+    where: Where,
+    progress: Progress,
+    resume: bool = False,
+    deadline: float | None = None,
+) -> str:
+    """Return the run's id. `deadline` is a reading of `time.monotonic`."""
+    models = resolve_models(campaign)
+    cache = Cache()
+    with contextlib.ExitStack() as stack:
+        stack.callback(cache.unpin)
+        fleet = stack.enter_context(open_fleet(where))
+        preparer = stack.enter_context(
+            contextlib.closing(Preparer(cache, progress.announce, deadline))
+        )
+        jobs = plan_jobs(campaign, models, fleet.hosts)
+        store = (Store.open if resume else Store.create)(store_path.absolute())
+        ledger = Ledger(store, campaign.name, preparer)
+        if resume:
+            ledger.adopt_latest_run()
+        stack.enter_context(store.running(ledger.run_id))
+        jobs = ledger.remaining(jobs) if resume else jobs
+        settled, runnable = split_settled(jobs)
+        if runnable:
+            fleet.start()
+        if not resume:
+            ledger.begin(jobs)
+
+        def record(finished: Sequence[Evidence]) -> None:
+            for rows in ledger.record(finished):
+                progress.finished(rows)
+
+        try:
+            record(settled)
+            work = prepare_jobs(runnable, preparer, record)
+            preparer.close()
+            if work:
+                progress.announce("Starting Ray's workers")
+                dispatch_work(work, fleet, cache, record, progress, deadline)
+        except (RunEnded, ClusterError) as ending:
+            log.warning("The run ends here: %s", ending)
+            ledger.abandon(str(ending))
+        except KeyboardInterrupt:
+            ledger.abandon("the run was interrupted")
+            log.warning(
+                "Interrupted. What was finished is in %s; --resume does the rest", store_path
+            )
+            raise
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"cannot write to {store_path} ({error.strerror or error}). What was finished is "
+                "there; make room, and finish the run with --resume",
+            ) from None
+    return ledger.run_id
+
+
+def dispatch_work(
+    work: dict[PlannedJob, JobFiles],
+    fleet: Fleet,
+    cache: Cache,
+    record: Record,
+    progress: Progress,
+    deadline: float | None,
+) -> None:
+    watch, nodes = fleet.connect()
+    # Only now: these import Ray, which reads its settings as it is imported.
+    from harness.cluster.agent import Agent
+    from harness.run.dispatch import Dispatcher
+
+    agents = {name: Agent(node, watch) for name, node in nodes.items()}
+    _run_to_end(Dispatcher(work, agents, cache, record, progress).run(watch, deadline))
+
+
+def _run_to_end(dispatching: Coroutine[Any, Any, None]) -> None:
+    """On a loop and a thread of its own, since a notebook has a loop running on this one."""
+    with contextlib.closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
+        task = loop.create_task(dispatching)
+        try:
+            ended = thread.submit(loop.run_until_complete, task)
+            while not wait([ended], timeout=0.2).done:  # A signal may wake another thread.
+                pass
+            ended.result()
+        except KeyboardInterrupt:
+            loop.call_soon_threadsafe(task.cancel)
+            raise

@@ -1,0 +1,147 @@
+"""A planned job on its way through a run: its files, its place, and what was found."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from agents.sequence import Findings, Verdict
+from agents.worker.contract import Budget, Builder, Case, Fault, Job, Recipe, StepError, Target
+from harness.plan.jobs import Measurement, PlannedJob, teams
+from harness.plan.places import Place
+from harness.run.accuracy import standard_of
+from harness.run.prepare import CaseFiles, JobFiles, Preparer
+from harness.run.rows import Basis
+from results.shapes import format_spec
+
+# Settings that reach the worker in another form.
+_NOT_THE_BUILDERS = {"tf32", "precision_flags", "timing_cache", "verbose"}
+
+
+@dataclass
+class Evidence:
+    job: PlannedJob
+    files: JobFiles | None = None
+    place: Place | None = None
+    found: Findings = field(default_factory=Findings)
+
+    def basis(self) -> Basis | None:
+        job, files = self.job, self.files
+        if files is None:
+            return None
+        cases = {each.series: self._files_of(each) for each in job.measurements}
+        return Basis(
+            job.route.computes,
+            files.graph.digest,
+            files.calibrated_on,
+            {series: case.input_data for series, case in cases.items()},
+            {series: standard_of(job, case) for series, case in cases.items()},
+        )
+
+    def worker_job(self) -> Job:
+        assert self.place
+        model, device = self.job.model, self.place.device
+        return Job(
+            Target(
+                device.kind or "",
+                device.device_model or "",
+                device.uuid,
+                device.power_mode,
+                device.clocks,
+                device.threads,
+                device.family == "jetson",
+            ),
+            self._recipe(),
+            tuple(map(self._case, self.job.measurements)),
+            Budget(**model.spec.timing.model_dump()),
+            tuple(each.name for each in model.facts.inputs if each.is_shape),
+            tuple(each.name for each in model.facts.outputs if each.data_sized),
+            device=device.name,
+            build_only=model.spec.build_only,
+            layers=model.spec.layers and not self.job.team,
+            verbose=model.spec.builder.verbose,
+            raw_inputs=model.opaque,
+        )
+
+    def _recipe(self) -> Recipe:
+        job, files, place = self.job, self.files, self.place
+        assert files and place
+        model, settings = job.model, job.model.spec.builder
+        shared: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value
+            for key, value in settings.model_dump(exclude=_NOT_THE_BUILDERS).items()
+        }
+        builder = Builder(
+            tf32=settings.tf32 and job.precision != "fp32",
+            weakly_typed=job.route.weakly_typed,
+            precision_flags=job.route.flags,
+            fp32_nodes=model.fp32_nodes if job.route.weakly_typed else (),
+            unquantized_nodes=model.unquantized_nodes if job.route.calibrator else (),
+            dla_core=place.device.dla_core,
+            **shared,
+        )
+        return Recipe(
+            place.backend,
+            place.installed.version or "",
+            files.graph.digest,
+            job.precision,
+            job.profiles,
+            builder,
+            tuple(plugin.digest for plugin in files.plugins),
+            files.calibration.digest if files.calibration else None,
+            files.timing_cache.digest if files.timing_cache else None,
+            model.engine is not None,
+            job.build,
+        )
+
+    def _files_of(self, measurement: Measurement) -> CaseFiles:
+        assert self.files
+        return self.files.cases[format_spec(measurement.shapes)]
+
+    def _case(self, measurement: Measurement) -> Case:
+        own = self._files_of(measurement)
+        reference = own.reference.digest if own.reference else None
+        index = self.job.profiles.index(measurement.profile)
+        return Case(measurement.series, measurement.shapes, own.inputs.digest, reference, index)
+
+
+Record = Callable[[Sequence[Evidence]], object]
+
+
+def split_settled(jobs: Sequence[PlannedJob]) -> tuple[list[Evidence], list[PlannedJob]]:
+    """What the plan has already decided, and what needs a device."""
+    settled, runnable = [], []
+    for job in jobs:
+        verdicts = {each.series: each.verdict for each in job.measurements if each.verdict}
+        decided = tuple(each for each in job.measurements if each.verdict)
+        undecided = tuple(each for each in job.measurements if not each.verdict)
+        if decided:
+            found = Findings(verdicts=verdicts)
+            settled.append(Evidence(replace(job, measurements=decided), found=found))
+        if undecided:
+            runnable.append(replace(job, measurements=undecided))
+    return settled, runnable
+
+
+def prepare_jobs(
+    jobs: Iterable[PlannedJob], preparer: Preparer, record: Record
+) -> dict[PlannedJob, JobFiles]:
+    """The files of each job. One that cannot have them is recorded, with the rest of its team."""
+    work = {}
+    for team in teams(jobs):
+        try:
+            work.update({job: preparer.files(job) for job in team})
+        except (StepError, OSError) as error:
+            if isinstance(error, OSError):
+                error = StepError(f"the submitter's cache cannot be written: {error}", Fault.DISK)
+            verdict = Verdict.of(error.reason, error.fault)
+            record(
+                [
+                    Evidence(
+                        job, found=Findings(verdicts={m.series: verdict for m in job.measurements})
+                    )
+                    for job in team
+                ]
+            )
+    return work

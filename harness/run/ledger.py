@@ -1,0 +1,204 @@
+"""A run's account in the store: what it planned, and how each measurement ended."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from agents import __version__
+from agents.cache import digest_of
+from agents.sequence import FINAL
+from agents.worker.contract import MODEL_FILE, Fault
+from harness.errors import InputError
+from harness.plan.jobs import Measurement, PlannedJob
+from harness.plan.model import Model
+from harness.run.evidence import Evidence
+from harness.run.prepare import Preparer
+from harness.run.rows import Ending, write_endings
+from results.schema import Row
+from results.store import Store, records
+
+# These decide where and how patiently a run measures, not what.
+_NOT_WHAT = {
+    "path",
+    "devices",
+    "timeouts",
+    "exclude",
+    "runtimes",
+    "backends",
+    "precisions",
+    "notes",
+}
+_PATHS = {"engine", "samples", "files", "plugins", "calibration"}
+
+
+class Ledger:
+    def __init__(self, store: Store, campaign: str, preparer: Preparer) -> None:
+        self.store, self._campaign, self._preparer = store, campaign, preparer
+        self._started_at = datetime.now(UTC)
+        self.run_id = f"{self._started_at:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+        self._attempts: dict[str, int] = {}
+        self._pending: dict[str, tuple[PlannedJob, Measurement]] = {}
+        self._settings: dict[Model, str] = {}
+
+    def begin(self, jobs: Sequence[PlannedJob]) -> None:
+        planned = [self._common(job, m) | job.columns(m) for job in jobs for m in job.measurements]
+        self.store.append("plans", self.run_id, planned)
+        self._expect(jobs)
+        models = {self._preparer.identity(job.model.facts.files).digest: job.model for job in jobs}
+        for digest, model in models.items():
+            about = {"run_id": self.run_id, "model_hash": digest}
+            nodes = [{**about, "position": i, **vars(n)} for i, n in enumerate(model.facts.nodes)]
+            self.store.append("nodes", self.run_id, nodes)
+
+    def adopt_latest_run(self) -> None:
+        runs = [run for run in self.store.runs() if run["campaign"] == self._campaign]
+        if not runs:
+            raise InputError(
+                f"{self.store.path} has no run of '{self._campaign}' to resume. "
+                "Check --store, or leave --resume out"
+            )
+        self.run_id, self._started_at = runs[-1]["run_id"], runs[-1]["started_at"]
+
+    def remaining(self, jobs: Sequence[PlannedJob]) -> list[PlannedJob]:
+        """The work that the adopted run lacks."""
+        rows = {row["series_id"]: row for row in records(self.store.measurements(self.run_id))}
+        self._attempts = {series: row["attempt"] or 0 for series, row in rows.items()}
+        self._refuse_changes(jobs, list(rows.values()))
+        wanted = {
+            series
+            for series, row in rows.items()
+            if not row["attempt"] or (row["status"] == "failed" and row["fault"] not in FINAL)
+        }
+        remaining = (
+            replace(job, measurements=tuple(m for m in job.measurements if m.series in wanted))
+            for job in jobs
+        )
+        work = [job for job in remaining if job.measurements]
+        self._expect(work)
+        return work + self._of_returned_hosts(jobs, rows, wanted)
+
+    def _of_returned_hosts(
+        self, jobs: Sequence[PlannedJob], rows: dict[str, Row], wanted: set[str]
+    ) -> list[PlannedJob]:
+        """A host whose devices were not known had stand-in rows; now it gets its real ones."""
+        present = {p.device.host.lower() for job in jobs for p in job.places if not p.device.absent}
+        stand_ins = [
+            rows[s]
+            for s in wanted
+            if rows[s]["kind"] is None and rows[s]["host"].lower() in present
+        ]
+        back = {row["host"].lower() for row in stand_ins}
+        new = [
+            job
+            for job in jobs
+            if job.places[0].device.host.lower() in back and job.measurements[0].series not in rows
+        ]
+        self.begin(new)
+        replaced = {
+            "status": "skipped",
+            "fault": None,
+            "reason": "the host came back, and its devices have rows of their own",
+        }
+        self.store.append(
+            "measurements",
+            self.run_id,
+            [row | replaced | self._attempt(row["series_id"]) for row in stand_ins],
+        )
+        return new
+
+    def _expect(self, jobs: Sequence[PlannedJob]) -> None:
+        self._pending |= {m.series: (job, m) for job in jobs for m in job.measurements}
+
+    def _attempt(self, series: str) -> Row:
+        return {"attempt": self._attempts.get(series, 0) + 1, "finished_at": datetime.now(UTC)}
+
+    def abandon(self, why: str) -> None:
+        """Give every measurement that is still open a row that says why."""
+        reason = f"not measured: {why} (`run --resume` finishes the run)"
+        ending = {"status": "failed", "fault": Fault.LOST.value, "reason": reason}
+        rows = [
+            self._common(job, m)
+            | job.columns(m)
+            | self._attempt(m.series)
+            | ({} if m.verdict else ending)
+            for job, m in self._pending.values()
+        ]
+        self.store.append("measurements", self.run_id, rows)
+        self._pending.clear()
+
+    def _refuse_changes(self, jobs: Sequence[PlannedJob], rows: list[Row]) -> None:
+        before = {row["model"]: row for row in rows}
+        for job in {job.model: job for job in jobs}.values():
+            name, now = job.model.spec.name, self._common(job, job.measurements[0])
+            if name not in before:
+                change = f"the campaign has a new model, '{name}'"
+            elif now["model_hash"] != before[name]["model_hash"]:
+                change = f"the model '{name}' has changed"
+            elif now["settings_hash"] != before[name]["settings_hash"]:
+                change = f"the settings, samples or other files of '{name}' have changed"
+            else:
+                continue
+            raise InputError(
+                f"cannot resume run {self.run_id}: {change} since it began. "
+                "Restore it, or leave --resume out to start a new run"
+            )
+
+    def record(self, finished: Sequence[Evidence]) -> list[list[Row]]:
+        """Write these jobs together, and return each one's rows."""
+        endings = [self.ending(evidence) for evidence in finished]
+        rows = write_endings(self.store, self.run_id, endings)
+        for evidence in finished:
+            for measurement in evidence.job.measurements:
+                del self._pending[measurement.series]
+        return rows
+
+    def ending(self, evidence: Evidence) -> Ending:
+        job = evidence.job
+        planned = [
+            self._common(job, m) | job.columns(m, evidence.place) | self._attempt(m.series)
+            for m in job.measurements
+        ]
+        return Ending(planned, evidence.basis(), evidence.found)
+
+    def _common(self, job: PlannedJob, measurement: Measurement) -> Row:
+        return {
+            "run_id": self.run_id,
+            "measurement_id": digest_of([self.run_id, measurement.series])[:20],
+            "campaign": self._campaign,
+            "started_at": self._started_at,
+            "trtfleet_version": __version__,
+            "model_hash": self._preparer.identity(job.model.facts.files).digest,
+            "settings_hash": self._settings_hash(job.model),
+            **_settings_columns(job),
+        }
+
+    def _settings_hash(self, model: Model) -> str:
+        if model not in self._settings:
+            named = [facts.files for facts in model.own_files.values()]
+            named += [*model.extra_files().values(), model.input_files]
+            files = [self._preparer.identity(each).digest for each in named]
+            settings = model.spec.model_dump(mode="json", exclude=_NOT_WHAT | _PATHS)
+            self._settings[model] = digest_of([settings, files, model.feeder.fingerprint()])[:16]
+        return self._settings[model]
+
+
+def _settings_columns(job: PlannedJob) -> Row:
+    model, spec = job.model, job.model.spec
+    builder = spec.builder.model_dump(exclude={"timing_cache", "verbose"})
+    files = {
+        "onnx": model.own_files.get(job.precision, model.facts).files.get(MODEL_FILE),
+        "engine": model.engine,
+        "plugins": model.plugins,
+        "calibration_cache": model.calibration_cache,
+        "timing_cache": model.timing_cache,
+        "inputs": model.input_files,
+    }
+    return {
+        "builder": None if model.engine else json.dumps({**builder, "flags": job.route.flags}),
+        "timing": json.dumps(spec.timing.model_dump()),
+        "model_files": json.dumps(files, default=str),
+    }

@@ -1,0 +1,214 @@
+"""Make the files that jobs need, once, so that every device gets the same bytes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents.cache import Bundle, Cache, Facts
+from agents.locks import host_lock
+from agents.worker import tensors
+from agents.worker.contract import (
+    CALIBRATION_CACHE_FILE,
+    ENGINE_FILE,
+    MODEL_FILE,
+    TENSORS_FILE,
+    TIMING_CACHE_FILE,
+    Fault,
+    Shapes,
+    StepError,
+)
+from harness.models import convert, reference
+from harness.models.facts import Facts as GraphFacts
+from harness.models.sandbox import Sandbox
+from harness.plan.jobs import PlannedJob
+from harness.plan.model import Model
+from results.shapes import format_spec
+
+# Raise it when the same inputs would give another reference file.
+_REFERENCE_REVISION = 1
+
+
+@dataclass(frozen=True)
+class CaseFiles:
+    inputs: Bundle
+    input_data: str
+    reference: Bundle | None = None
+    no_reference: str | None = None
+    random_outputs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class JobFiles:
+    graph: Bundle
+    graph_bytes: int
+    plugins: tuple[Bundle, ...] = ()
+    calibration: Bundle | None = None
+    calibrated_on: str | None = None
+    timing_cache: Bundle | None = None
+    cases: dict[str, CaseFiles] = field(default_factory=dict)  # By shape spec.
+
+    def bundles(self) -> list[Bundle]:
+        per_case = [b for case in self.cases.values() for b in (case.inputs, case.reference)]
+        shared = self.graph, *self.plugins, self.calibration, self.timing_cache
+        return [bundle for bundle in (*shared, *per_case) if bundle]
+
+
+class Preparer:
+    def __init__(
+        self, cache: Cache, announce: Callable[[str], None], deadline: float | None = None
+    ) -> None:
+        self._cache, self._announce = cache, announce
+        self._sandbox = Sandbox(deadline)
+        self._done: dict[Any, Any] = {}
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+    def identity(self, files: dict[str, Path]) -> Bundle:
+        return self._once(("hashed", *files.items()), lambda: Bundle.of_files(files))
+
+    def _stored(self, files: dict[str, Path]) -> Bundle:
+        def add() -> Bundle:
+            if self._cache.add_files(files, hashed) != hashed:
+                raise StepError(f"{next(iter(files.values()))} changed during the run", Fault.FILES)
+            return hashed
+
+        hashed = self.identity(files)
+        return self._once(("stored", hashed.digest), add)
+
+    def _graph(self, facts: GraphFacts) -> Bundle:
+        original = self._stored(facts.files)
+        if not facts.repeats_a_placeholder:
+            return original
+
+        def make(folder: Path) -> Facts:
+            convert.write_without_placeholders(self._cache.path(original) / MODEL_FILE, folder)
+            return {}
+
+        recipe = {
+            "conversion": convert.REVISION,
+            "model": original.digest,
+            "precision": facts.precision,
+        }
+        return self._once(repr(recipe), lambda: self._cache.memoized(recipe, make).bundle)
+
+    def files(self, job: PlannedJob) -> JobFiles:
+        """Raises StepError if the model cannot be converted."""
+        model, route = job.model, job.route
+        extras = {use: self._stored(files) for use, files in model.extra_files().items()}
+        graph = extras.get(ENGINE_FILE) or self._graph(
+            model.own_files.get(job.precision, model.facts)
+        )
+        calibration = calibrated_on = None
+        if route.calibrator and model.calibration_cache:
+            calibration, calibrated_on = extras[CALIBRATION_CACHE_FILE], "cache"
+        elif route.calibrator or (route.convert and route.computes in convert.QUANTIZED):
+            calibration = self._once(("calibration", model), lambda: self._calibration(model))
+            calibrated_on = "samples" if model.feeder.calibration_rows else "generated"
+        if route.convert:
+            key = ("converted", model, graph.digest, route.computes)
+            graph = self._once(key, lambda: self._converted(job, graph, calibration))
+        cases = {}
+        for measurement in job.measurements:
+            spec = format_spec(measurement.shapes)
+            make = functools.partial(self._case, model, measurement.shapes)
+            cases[spec] = self._once(("case", model, spec), make)
+        plugins = tuple(extras.values())[: len(model.plugins)]
+        return JobFiles(
+            graph,
+            sum((self._cache.path(graph) / name).stat().st_size for name in graph.files),
+            plugins,
+            calibration if route.calibrator else None,
+            calibrated_on,
+            extras.get(TIMING_CACHE_FILE) if job.places[0].backend == "tensorrt" else None,
+            cases,
+        )
+
+    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self._done:
+            try:
+                with host_lock():
+                    self._done[key] = make()
+            except StepError as error:
+                self._done[key] = error
+        if isinstance(self._done[key], StepError):
+            raise self._done[key]
+        return self._done[key]
+
+    def _calibration(self, model: Model) -> Bundle:
+        shapes = list(itertools.chain.from_iterable(each.shapes for each in model.profiles))
+        typical = min(shapes, key=model.facts.batch)
+        with self._cache.staging() as folder:
+            for index, batch in enumerate(model.feeder.calibration_batches(typical)):
+                tensors.save(folder / f"{index:04}.npz", batch)
+            return self._cache.add(folder)
+
+    def _converted(self, job: PlannedJob, source: Bundle, calibration: Bundle | None) -> Bundle:
+        model, precision = job.model, job.route.computes
+        unquantized = model.unquantized_nodes if calibration else ()
+        conversion = convert.Conversion(precision, model.fp32_nodes, unquantized)
+
+        def make(folder: Path) -> Facts:
+            self._announce(f"Converting {model.spec.name} to {precision}")
+            paths = (
+                self._cache.path(source) / MODEL_FILE,
+                calibration and self._cache.path(calibration),
+            )
+            limit = model.spec.timeouts.build_s
+            self._sandbox.call(limit, reference.forget_session)
+            try:
+                self._sandbox.call(limit, convert.convert, paths[0], conversion, paths[1], folder)
+            except StepError as error:
+                raise StepError(f"conversion to {precision} failed: {error}", error.fault) from None
+            return {}
+
+        recipe = {
+            "conversion": convert.REVISION,
+            "onnx": version("onnx"),
+            "model": source.digest,
+            "calibration": calibration and calibration.digest,
+            **asdict(conversion),
+        }
+        return self._cache.memoized(recipe, make).bundle
+
+    def _case(self, model: Model, shapes: Shapes) -> CaseFiles:
+        rows, full_shapes, input_data = model.feeder.inputs(shapes)
+        if model.opaque and model.input_files:
+            rows = {name: np.fromfile(path, np.uint8) for name, path in model.input_files.items()}
+            input_data = "samples"
+        with self._cache.staging() as folder:
+            tensors.save(folder / TENSORS_FILE, rows, full_shapes)
+            inputs = self._cache.add(folder)
+        if model.opaque:
+            why = "a prebuilt engine has no reference without its ONNX file as `path`"
+            return CaseFiles(inputs, input_data, no_reference=why)
+        if model.spec.accuracy.waive or model.spec.build_only:
+            return CaseFiles(inputs, input_data)
+        source = self._graph(model.facts)
+
+        def make(folder: Path) -> Facts:
+            self._announce(f"Computing the reference of {model.spec.name} at {format_spec(shapes)}")
+            return self._sandbox.call(
+                model.spec.timeouts.step_s,
+                reference.write_reference,
+                self._cache.path(source) / MODEL_FILE,
+                self._cache.path(inputs) / TENSORS_FILE,
+                model.feeder.batch_axes(shapes),
+                model.facts.random,
+                folder,
+            )
+
+        recipe = {"reference": _REFERENCE_REVISION, "model": source.digest, "inputs": inputs.digest}
+        try:
+            memo = self._cache.memoized(recipe, make)
+        except StepError as error:
+            return CaseFiles(inputs, input_data, no_reference=f"the CPU gave no reference: {error}")
+        return CaseFiles(inputs, input_data, memo.bundle, None, tuple(memo.facts["random_outputs"]))

@@ -1,0 +1,27 @@
+"""What a run tells whoever is watching. This one tells nobody."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from results.schema import Row
+
+
+@dataclass(frozen=True)
+class DeviceProgress:
+    device: str
+    done: int
+    total: int
+    activity: str
+
+
+class Progress:
+    def announce(self, activity: str) -> None:
+        """The submitter has begun something slow."""
+
+    def update(self, devices: Sequence[DeviceProgress], seconds_left: float | None) -> None:
+        """Called about twice a second while jobs run."""
+
+    def finished(self, rows: Sequence[Row]) -> None:
+        """A job's rows are in the store."""

@@ -1,0 +1,119 @@
+"""Measure a run's suspects again, into a table of their own, so that the run stays as it was."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import secrets
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from agents.cache import Cache
+from harness.campaign.campaign import Campaign
+from harness.cluster.fleet import Where, open_fleet
+from harness.errors import ClusterError, NothingToDo, RunEnded
+from harness.plan.jobs import PlannedJob, plan_jobs, teams
+from harness.plan.model import resolve_models
+from harness.run.campaign import dispatch_work
+from harness.run.evidence import Evidence, prepare_jobs, split_settled
+from harness.run.ledger import Ledger
+from harness.run.prepare import Preparer
+from harness.run.progress import Progress
+from harness.run.rows import write_endings
+from results.decide.check.findings import RECHECKS, Finding, Verdict
+from results.schema import Row
+from results.store import Store
+
+log = logging.getLogger("trtfleet")
+
+# Each suspect's row by its series, and whether its engine is to be built anew each time.
+Suspects = Mapping[str, tuple[Row, bool]]
+
+
+def suspects_among(findings: Sequence[Finding]) -> Suspects:
+    """The rows whose numbers are in doubt, with the other side of a gate."""
+    found: dict[str, tuple[Row, bool]] = {}
+    for finding in findings:
+        row, before = finding.row, finding.before
+        if finding.verdict in (Verdict.REGRESSION, Verdict.UNCLEAR) and finding.value is not None:
+            engines = {(r["engine_hash"], r["backend_version"]) for r in (row, before) if r}
+            for side in (row, before):
+                if side and side["run_id"] == row["run_id"]:
+                    anew = len(engines) > 1 and side["backend"] == "tensorrt"
+                    _, already = found.get(side["series_id"], (side, False))
+                    found[side["series_id"]] = side, anew or already
+    return found
+
+
+def jobs_for(jobs: Sequence[PlannedJob], suspects: Suspects) -> list[PlannedJob]:
+    """One round of rechecks: only the suspects, each on the device that measured it."""
+    chosen = []
+    for team in teams(split_settled(jobs)[1]):
+        own = [suspects[m.series] for job in team for m in job.measurements if m.series in suspects]
+        for job in team if own else ():
+            kept = tuple(m for m in job.measurements if job.team or m.series in suspects)
+            places = tuple(p for p in job.places if job.team or p.device.id == own[0][0]["device"])
+            again = replace(job, measurements=kept, places=places)
+            if any(anew for _, anew in own):
+                again = replace(again, build=secrets.token_hex(8))
+            chosen += [again] if places else []
+    return chosen
+
+
+def recheck(
+    campaign: Campaign,
+    store: Store,
+    suspects: Suspects,
+    where: Where,
+    progress: Progress,
+    deadline: float | None,
+) -> None:
+    """If this ends early, the suspects are judged on their first measurement."""
+    run_id = next(iter(suspects.values()))[0]["run_id"]
+    models, cache = resolve_models(campaign), Cache()
+    with contextlib.ExitStack() as stack:
+        stack.callback(cache.unpin)
+        stack.enter_context(store.running(run_id))
+        scratch = Store.create(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        try:
+            fleet = stack.enter_context(open_fleet(replace(where, wait_s=0)))
+            fleet.start()
+            preparer = Preparer(cache, progress.announce, deadline)
+            stack.callback(preparer.close)
+            ledger = Ledger(scratch, campaign.name, preparer)
+
+            def record(finished: Sequence[Evidence]) -> None:
+                endings = [ledger.ending(evidence) for evidence in finished]
+                for rows in write_endings(scratch, ledger.run_id, endings):
+                    store.append("rechecks", run_id, as_rechecks(rows, suspects))
+                    progress.finished(rows)
+
+            planned = plan_jobs(campaign, models, fleet.hosts)
+            rounds = [
+                prepare_jobs(jobs_for(planned, suspects), preparer, record) for _ in range(RECHECKS)
+            ]
+            preparer.close()
+            for number, work in enumerate(rounds, 1):
+                progress.announce(f"Measuring the suspects again, {number} of {RECHECKS}")
+                dispatch_work(work, fleet, cache, record, progress, deadline)
+        except (RunEnded, ClusterError, NothingToDo) as ending:
+            log.warning("Not every suspect was measured again: %s", ending)
+
+
+def as_rechecks(rows: Sequence[Row], suspects: Suspects) -> list[Row]:
+    """Each under the measurement that it repeats. Another model or version would repeat nothing."""
+    kept = []
+    for row in (row for row in rows if row["series_id"] in suspects):
+        first, _ = suspects[row["series_id"]]
+        if all(
+            row[key] == first[key] for key in ("model_hash", "settings_hash", "backend_version")
+        ):
+            identity = {key: first[key] for key in ("run_id", "measurement_id", "attempt")}
+            kept.append(row | identity | {"log": None})
+        else:
+            log.warning(
+                "%s has changed since it was measured, so its recheck is void", row["model"]
+            )
+    return kept
