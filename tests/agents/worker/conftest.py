@@ -1,0 +1,32 @@
+import os
+
+import pytest
+
+from agents.host import HostSettings, describe_host
+from tests.commands import fake_gpu, with_gpus
+from tests.jobs import gpu, host
+
+
+@pytest.fixture
+def faked(monkeypatch, tmp_path):
+    """A host with the strict fake at some version, and an empty cache."""
+
+    def with_version(version="11.0.0", card="NVIDIA H100", **installed):
+        card = fake_gpu(card)
+        for item in {
+            **with_gpus(card, tensorrt=version),
+            "TRTFLEET_CACHE": str(tmp_path / "cache"),
+        }.items():
+            monkeypatch.setenv(*item)
+        return host(gpu(uuid=card["uuid"]), tensorrt=version, **installed)
+
+    return with_version
+
+
+@pytest.fixture(scope="session")
+def rtx():
+    found = describe_host(HostSettings()).runtimes[0].backends.get("tensorrt")
+    if not (found and found.version.startswith("1.7.")):
+        assert not os.environ.get("CI")
+        pytest.skip("TensorRT-RTX 1.7 alone builds without a GPU")
+    return host(gpu(capability="8.9"), tensorrt=found)

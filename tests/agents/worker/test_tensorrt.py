@@ -1,0 +1,250 @@
+"""What differs between versions, DLAs, formats and prebuilt engines, against the strict fake."""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from agents.cache import Cache
+from agents.steps import run_step
+from agents.worker.backends.trt.placement import check_prebuilt_placement, count_placements
+from agents.worker.contract import Fault, StepError
+from tests import models
+from tests.jobs import for_worker
+from tests.workers import all_steps, settings_of, worst_error
+
+
+@pytest.fixture
+def convnet(tmp_path):
+    return models.small_convnet(tmp_path / "m.onnx")
+
+
+@pytest.fixture
+def dla(faked, monkeypatch):
+    def with_version(version, cores=2):
+        monkeypatch.setenv("FAKE_DLA_CORES", str(cores))
+        board = faked(version, dla_cores=2)
+        return replace(board, devices=(replace(board.devices[0], kind="dla", dla_core=1),))
+
+    return with_version
+
+
+def build(job):
+    return run_step("build", job, sys.executable, 60)
+
+
+def later(step, job, built):
+    return run_step(step, replace(job, engine=built.facts["engine"]), sys.executable, 60)
+
+
+@pytest.mark.parametrize("version", ["8.5.2", "8.6.1", "10.3.0", "11.0.0"])
+def test_each_version_builds_loads_runs_on_two_streams_and_profiles(faked, convnet, version):
+    job = for_worker(convnet, faked(version), batch_sizes=2, timing={"streams": 2})
+    built, checked, timed = all_steps(job)
+    assert worst_error(checked) < 1e-5
+    [case] = timed.cases.values()
+    assert case["samples_ms"] == pytest.approx([1.18] * 10)
+    assert case["queries_per_s"] == pytest.approx(2 * 1000 / 1.18)
+    [case] = later("layers", job, built).cases.values()
+    assert [(x["name"], x["precision"], x["ran_on"]) for x in case["layers"]] == [
+        (name, "fp32", "gpu") for name in ("conv", "relu", "pool", "mix")
+    ]
+    assert case["layers"][0]["samples_ms"] == pytest.approx([1.18 / 4] * 100)
+
+
+@pytest.mark.parametrize(
+    ("version", "precision", "flags"),
+    [
+        ("8.5.2", "int8", ["FP16", "GPU_FALLBACK", "INT8", "TF32"]),
+        ("10.3.0", "best", ["FP16", "GPU_FALLBACK", "INT8", "TF32"]),
+        ("11.0.0", "int8", ["GPU_FALLBACK", "TF32"]),
+    ],
+)
+def test_a_dla_takes_its_versions_route_and_counts_what_fell_back(
+    dla, convnet, version, precision, flags
+):
+    builder = {"gpu_fallback": True, "memory_pools_mb": {"dla_sram": 0.5}}
+    job = for_worker(convnet, dla(version), precisions=precision, builder=builder)
+    built, checked, timed = all_steps(job)
+    assert (settings_of(built)["flags"], settings_of(built)["pools"]) == (
+        flags,
+        {"DLA_MANAGED_SRAM": 2**19},
+    )
+    assert "built for DLA core 1" in built.log
+    assert "loaded on DLA core 1" in checked.log
+    assert "loaded on DLA core 1" in timed.log
+    assert (built.facts["dla_subgraphs"], built.facts["fallback_layers"]) == (2, 1)
+    assert built.facts["dla_layers"] == 3 or version == "11.0.0"  # Its graph has Q/DQ nodes too.
+
+
+def test_a_dla_without_fallback_names_the_layer_and_the_setting(dla, convnet):
+    error = build(for_worker(convnet, dla("10.3.0"), precisions="fp16")).error
+    assert "pool is not supported on DLA" in error
+    assert "gpu_fallback: true" in error
+
+
+def test_an_engine_that_fell_back_entirely_is_no_dla_result(dla, convnet):
+    job = for_worker(convnet, dla("10.3.0", 0), precisions="fp16", builder={"gpu_fallback": True})
+    outcome = build(job)
+    assert (outcome.fault, outcome.facts) == (Fault.UNSUPPORTED, {})
+    assert "all 4 layers fell back" in outcome.error
+
+
+def test_placements_are_read_from_fused_names():
+    layers = ["a", "b", "(Unnamed Layer* 2) [Shuffle]", "c", "d", "e", "f", "g"]
+    lines = [
+        "[DlaLayer] {ForeignNode[a...(Unnamed Layer* 2) [Shuffle] + c]}",
+        "[DlaLayer] {ForeignNode[g]}",
+        "[GpuLayer] POINTWISE: PWN(b)",
+        "[GpuLayer] MYELIN: {ForeignNode[d...f]}",
+    ]
+    counts = count_placements(lines, layers, True)
+    assert counts == {"dla_subgraphs": 2, "dla_layers": 4, "fallback_layers": 2}
+    assert (
+        count_placements(["[DlaLayer] {ForeignNode[?]}", lines[2]], layers, True)["dla_layers"]
+        is None
+    )
+    with pytest.raises(StepError, match="did not say"):
+        count_placements([], layers, True)
+
+
+def test_a_prebuilt_engine_counts_only_for_the_device_that_it_uses():
+    on_dla, on_gpu = ({"Name": "{ForeignNode[a]}", "LayerType": t} for t in ("DLA", "Myelin"))
+    assert check_prebuilt_placement([on_dla, on_gpu], "dla")["fallback_layers"] == 1
+    assert "does not tell" in check_prebuilt_placement([{"Name": on_dla["Name"]}], "gpu")["remark"]
+    for layers, kind in (([on_gpu], "dla"), ([{"Name": "conv"}], "dla"), ([on_dla], "gpu")):
+        with pytest.raises(StepError):
+            check_prebuilt_placement(layers, kind)
+
+
+@pytest.mark.parametrize(
+    ("precision", "formats", "least", "most"),
+    [
+        ("int8", ("int8:dla_hwc4", "int8:chw32"), 1e-3, 0.03),
+        ("fp16", ("fp16:hwc8", "fp16:chw16"), 1e-5, 0.002),
+        ("fp32", ("fp32:hwc", "fp32:chw32"), 0, 1e-5),
+    ],
+)
+def test_inputs_and_outputs_are_laid_out_as_the_engine_wants(
+    faked, convnet, precision, formats, least, most
+):
+    builder = dict(zip(("input_formats", "output_formats"), formats, strict=True))
+    job = for_worker(convnet, faked("10.3.0"), precisions=precision, batch_sizes=2, builder=builder)
+    built = build(job)
+    assert least <= worst_error(later("check", job, built)) < most
+
+
+@pytest.mark.parametrize(
+    ("version", "settings", "cause"),
+    [
+        ("8.5.2", {"optimization_level": 5}, "needs TensorRT 8.6"),
+        ("8.6.1", {"tiling_level": 1}, "has no TilingOptimizationLevel"),
+        ("11.0.0", {"input_formats": "fp16:chw"}, "the file's own types hold"),
+        ("11.0.0", {"layer_precisions": {"*": "fp32"}}, "keep_fp32"),
+        ("10.3.0", {"output_formats": "int8:chw"}, "needs a scale"),
+    ],
+)
+def test_a_setting_that_cannot_be_had_is_never_dropped(faked, convnet, version, settings, cause):
+    outcome = build(for_worker(convnet, faked(version), precisions="fp16", builder=settings))
+    assert (outcome.fault, cause in outcome.error) == (Fault.UNSUPPORTED, True)
+
+
+def test_flags_and_layer_precisions_as_trtexec_gives_them(faked, convnet):
+    builder = {
+        "precision_flags": "int8",
+        "tf32": False,
+        "layer_precisions": {"conv": "fp32", "*": "int8", "*l*": "fp16"},
+        "precision_constraints": "prefer",
+    }
+    built = settings_of(
+        build(for_worker(convnet, faked("10.3.0"), precisions="int8", builder=builder))
+    )
+    assert built["flags"] == ["INT8", "PREFER_PRECISION_CONSTRAINTS"]
+    assert built["pinned"] == {"conv": "FLOAT", "relu": "HALF", "pool": "HALF", "mix": "INT8"}
+
+
+@pytest.mark.parametrize(
+    ("seed", "written"), [(b"timings", b"timings" * 2), (b"other", b"timings")]
+)
+def test_a_timing_cache_seeds_the_build_or_the_row_says_so(faked, convnet, seed, written):
+    convnet.with_name("t.cache").write_bytes(seed)
+    facts = build(for_worker(convnet, faked("10.3.0"), builder={"timing_cache": "t.cache"})).facts
+    assert (Cache().bundles / facts["engine"] / "timing.cache").read_bytes() == written
+    assert ("remark" in facts) == (seed == b"other")
+
+
+def test_tensorrt_8_names_the_operator_that_it_lacks(faked, tmp_path):
+    path = models.write(tmp_path / "m.onnx", "(float[1] x) => (float[1] y) { y = vendor.Twist(x) }")
+    assert 'node 0 (Twist -> "y")' in build(for_worker(path, faked("8.6.1"))).error
+
+
+@pytest.fixture
+def engine(faked, convnet):
+    profiles = {
+        "few": {"x": {"min": "1x3x6x5", "opt": "2x3x6x5", "max": "4x3x6x5"}},
+        "many": {"x": "8x3x6x5"},
+    }
+    built = build(for_worker(convnet, faked(), profiles=profiles, engines="multi-profile"))
+    path = convnet.with_suffix(".engine")
+    path.write_bytes((Cache().bundles / built.facts["engine"] / "engine.plan").read_bytes())
+    return path
+
+
+def checked_alone(path, host, **settings):
+    job = for_worker(path, host, **settings)
+    return later("check", job, build(job))
+
+
+def test_a_prebuilt_engine_tells_its_own_shapes(faked, engine):
+    [case] = checked_alone(engine, faked()).cases.values()
+    assert (case["shapes"], case["batch"], case["profiles"]) == ({"x": [2, 3, 6, 5]}, 2, 2)
+    np.zeros((8, 3, 6, 5), "f4").tofile(engine.with_name("x.bin"))
+    shapes = ["x:8x3x6x5", "x:4x3x6x5", "x:5x3x6x5", "y:1"]
+    checked = checked_alone(engine, faked(), shapes=shapes, inputs={"x": {"file": "x.bin"}})
+    assert [case["batch"] for case in checked.cases.values()] == [8]
+    assert list(checked.case_errors.values()) == [
+        "the file for 'x' has 2880 bytes, and 4x3x6x5 of float32 takes 1440",
+        "no profile of the engine holds these shapes. It takes 'x' 1x3x6x5 to 4x3x6x5; "
+        "or 'x' 8x3x6x5 to 8x3x6x5",
+        "the engine has no input 'y'. It has: x",
+    ]
+
+
+def test_a_prebuilt_engine_is_checked_against_its_onnx_file(faked, engine, convnet):
+    checked = checked_alone(convnet, faked(), engine=engine, batch_sizes=[1, 8])
+    assert (len(checked.cases), worst_error(checked) < 1e-5) == (2, True)
+
+
+def test_a_prebuilt_engine_runs_under_the_tf32_setting_of_its_build(faked, convnet):
+    built = build(for_worker(convnet, faked(), precisions="tf32"))
+    plan = Cache().bundles / built.facts["engine"] / "engine.plan"
+    assert len(checked_alone(plan, faked(), precisions="fp32").cases) == 1
+
+
+def test_an_engine_from_elsewhere_is_refused_with_the_cause(faked, engine):
+    refused = [checked_alone(engine, faked("10.3.0")), checked_alone(engine, faked(card="L4"))]
+    engine.write_text("words")
+    refused.append(checked_alone(engine, faked()))
+    assert [(each.fault, each.error[:30]) for each in refused] == [
+        (Fault.UNSUPPORTED, "the engine is from another ver"),
+        (Fault.UNSUPPORTED, "the engine is from another GPU"),
+        (Fault.MODEL, "this is no engine, or one of a"),
+    ]
+
+
+def test_onnx_runtime_profiles_its_nodes_on_a_cpu(tmp_path):
+    job = for_worker(models.wide(tmp_path / "m.onnx"), batch_sizes=4)
+    [case] = later("layers", job, build(job)).cases.values()
+    assert any(
+        "MatMul" in layer["operator"] or "Gemm" in layer["operator"] for layer in case["layers"]
+    )
+    assert all(len(x["samples_ms"]) == 100 and min(x["samples_ms"]) > 0 for x in case["layers"])
+
+
+def test_with_no_flag_the_builder_may_still_choose_types(faked, convnet):
+    builder = {"precision_flags": [], "input_formats": "fp16:chw", "output_formats": "hwc"}
+    job = for_worker(convnet, faked("10.3.0"), precisions="as-is", builder=builder)
+    built = build(job)
+    assert (settings_of(built)["flags"], settings_of(built)["strongly_typed"]) == (["TF32"], False)
+    assert worst_error(later("check", job, built)) < 0.002

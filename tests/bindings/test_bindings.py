@@ -1,0 +1,192 @@
+"""The backend and the strict fake, against TensorRT's own bindings and stubs.
+
+`.ci/fetch-bindings FOLDER` fetches them, and TRTFLEET_TEST_BINDINGS names the folder.
+"""
+
+import ast
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness.plan import routes
+from tests.bindings import api, checks
+from tests.bindings.uses import UNTRACED, Use, constants
+from tests.commands import FAKES
+
+WORKER = Path(__file__).parents[2] / "agents/worker"
+RELEASES = ("8.6", "10.3", "10.16", "11.4")
+VERSIONS = (*RELEASES, "stubs", "rtx")  # The stubs are 10.13's.
+
+_NO_WEAK_TYPING, _NOT_RTX = "11.4 rtx", "8.6 10.3 10.16 11.4 stubs"
+# What we use and some versions lack or refuse. Add an entry only with the guard that goes with it.
+LACKING = {
+    # Probed with hasattr, or looked up with `Library.named`.
+    "BuilderFlag.BF16": f"8.6 {_NO_WEAK_TYPING}",
+    "BuilderFlag.FP16": _NO_WEAK_TYPING,
+    "BuilderFlag.FP8": _NO_WEAK_TYPING,
+    "BuilderFlag.INT8": _NO_WEAK_TYPING,
+    "BuilderFlag.OBEY_PRECISION_CONSTRAINTS": _NO_WEAK_TYPING,
+    "BuilderFlag.PREFER_PRECISION_CONSTRAINTS": _NO_WEAK_TYPING,
+    "DataType.BF16": "8.6",
+    "DataType.INT64": "8.6",
+    "DynamicShapesKernelSpecializationStrategy": _NOT_RTX,
+    "MemoryPoolType.TACTIC_SHARED_MEMORY": "8.6",
+    "NetworkDefinitionCreationFlag.STRONGLY_TYPED": "8.6",
+    "OnnxParserFlag.ADJUST_FOR_DLA": "8.6 10.3 stubs",
+    "ParserError.node_name": "8.6",
+    "TilingOptimizationLevel": "8.6 10.3",
+    # Reached only after one of those probes.
+    "IBuilderConfig.tiling_optimization_level": "8.6 10.3",
+    "NetworkDefinitionCreationFlag.EXPLICIT_BATCH": _NO_WEAK_TYPING,
+    "ParserError.node_operator": "8.6",
+    # Reached only with precision flags.
+    "IBuilderConfig.int8_calibrator": _NO_WEAK_TYPING,
+    "IBuilderConfig.set_calibration_profile": _NO_WEAK_TYPING,
+    "IInt8EntropyCalibrator2": _NO_WEAK_TYPING,
+    "ILayer.precision": _NO_WEAK_TYPING,
+    "ITensor.dtype: write": _NO_WEAK_TYPING,
+    # Reached only on RTX.
+    "ICudaEngine.create_execution_context: call with 1": "8.6",
+    "ICudaEngine.create_runtime_config": "8.6 10.3",
+    "IRuntimeConfig.create_runtime_cache": "10.16 11.4 stubs",
+    "IRuntimeConfig.dynamic_shapes_kernel_specialization_strategy": "10.16 11.4 stubs",
+    "IRuntimeConfig.set_runtime_cache": "10.16 11.4 stubs",
+    # A callback that goes uncalled.
+    "IOutputAllocator.reallocate_output_async": "8.6",
+}
+
+
+@pytest.fixture(scope="module")
+def apis():
+    if not os.environ.get("TRTFLEET_TEST_BINDINGS"):
+        assert not os.environ.get("CI"), "CI has to set TRTFLEET_TEST_BINDINGS"
+        pytest.skip("TRTFLEET_TEST_BINDINGS is not set")
+    folder = Path(os.environ["TRTFLEET_TEST_BINDINGS"])
+    found = {
+        version: api.imported(
+            folder / "python/bin/python",
+            "tensorrt_bindings",
+            PYTHONPATH=folder / version,
+            LD_LIBRARY_PATH=folder / version / "libraries",
+        )
+        for version in RELEASES
+    }
+    found["stubs"] = api.stubs(folder / "stubs/tensorrt_bindings/tensorrt.pyi")
+    return found | {"rtx": api.imported(sys.executable, "tensorrt_rtx")}
+
+
+@pytest.fixture(scope="module")
+def sources():
+    paths = [*(WORKER / "backends/trt").glob("*.py"), WORKER / "contract.py"]
+    return {path.name: path.read_text() for path in paths}
+
+
+def uses_in(sources, apis):
+    others = [path.read_text() for path in WORKER.rglob("*.py") if path.parent.name != "trt"]
+    backend = {name: text for name, text in sources.items() if name != "contract.py"}
+    tables = sources.get("contract.py", "")
+    return checks.tensorrt_uses(backend, list(apis.values()), tables, others)
+
+
+@pytest.fixture(scope="module")
+def uses(sources, apis):
+    # The planner chooses the precision flags, and the worker looks them up by name.
+    flags = constants(ast.parse(Path(routes.__file__).read_text()))
+    return uses_in(sources, apis) + [Use("BuilderFlag", each, where="routes.py") for each in flags]
+
+
+def fake_at(version, folder=FAKES):
+    path = os.pathsep.join([str(folder), str(FAKES)])
+    fake = api.imported(sys.executable, "tensorrt", PYTHONPATH=path, FAKE_TENSORRT=f"{version}.0")
+    # What it imports, and how it knows its version, is no part of what it offers.
+    imports = [
+        n
+        for n in ast.parse((folder / "tensorrt.py").read_text()).body
+        if isinstance(n, ast.ImportFrom)
+    ]
+    for name in ("MAJOR", *(alias.asname or alias.name for n in imports for alias in n.names)):
+        fake[""].pop(name, None)
+    return fake
+
+
+def test_every_name_exists(uses, sources, apis):
+    assert checks.unknown(uses, list(apis.values())) == set()
+    # Other constants are compared with the `name` of an enumeration's member.
+    members = {name for each in apis.values() for names in each.values() for name in names}
+    assert {name for text in sources.values() for name in constants(ast.parse(text))} <= members
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_names_and_calls_fit_except_where_we_know(uses, apis, version):
+    known = {name for name, versions in LACKING.items() if version in versions.split()}
+    assert checks.lacking(uses, apis[version]) | checks.misused(uses, apis[version]) == known
+
+
+def test_nothing_is_excused_in_every_version():
+    for name, versions in LACKING.items():
+        assert set() < set(versions.split()) < set(VERSIONS), name
+
+
+@pytest.mark.parametrize("version", RELEASES)
+def test_the_fake_offers_nothing_that_the_real_one_lacks(apis, version):
+    assert checks.fake_faults(fake_at(version), apis[version], apis.values()) == set()
+
+
+def test_the_fake_agrees_with_the_stubs(apis):
+    assert checks.fake_faults(fake_at("10.13"), apis["stubs"], apis.values()) == set()
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "finding"),
+    [
+        (".execute_async_v3(", ".execute_async_v4(", "IExecutionContext.execute_async_v4"),
+        ('"DLA_HWC4"', '"DLA_HWC5"', "TensorFormat.DLA_HWC5"),
+        (".num_io_tensors", ".num_inputs", "ICudaEngine.num_inputs"),
+        (".is_shape_tensor", ".is_shape_tenser", "ITensor.is_shape_tenser"),
+        ("error.desc()", "error.description()", "ParserError.description"),
+        ('"SPARSE_WEIGHTS"', '"SPARSE_WEIGHT"', "BuilderFlag.SPARSE_WEIGHT"),
+        ("def notify_shape", "def notify_shapes", "IOutputAllocator.notify_shapes"),
+        (".set_tensor_address(", ".set_tensor_address(0, ", "set_tensor_address: call with 3"),
+        (".parse_from_file(", ".parse_from_file(file=", "parse_from_file: call with 0, file"),
+        (".OnnxParser(network, ", ".OnnxParser(", "OnnxParser: call with 1"),
+        (".num_io_tensors", ".num_io_tensors()", "num_io_tensors: call with 0"),
+        ("def get_batch(self, ", "def get_batch(self, bindings, ", "get_batch: override with 2"),
+        ("runtime.DLA_core =", "runtime.num_DLA_cores =", "Runtime.num_DLA_cores: write"),
+    ],
+)
+def test_a_mistake_in_the_backend_is_found(sources, apis, right, wrong, finding):
+    changed = {name: text.replace(right, wrong) for name, text in sources.items()}
+    assert changed != sources
+    uses = uses_in(changed, apis)
+    for version in ("stubs", "8.6"):
+        found = checks.lacking(uses, apis[version]) | checks.misused(uses, apis[version])
+        assert any(each.endswith(finding) for each in found), found
+
+
+def test_a_name_on_an_object_that_cannot_be_traced_is_checked_too(apis):
+    uses = uses_in({"x.py": "def f(x): x.strip(); x.infer_shapes(1); x.infer_shape()"}, apis)
+    assert checks.unknown(uses, list(apis.values())) == {f"x.py:1: {UNTRACED}.infer_shape"}
+    assert checks.misused(uses, apis["11.4"]) == {f"{UNTRACED}.infer_shapes: call with 1"}
+
+
+def test_a_mistake_in_a_fake_is_found(apis, tmp_path):
+    (tmp_path / "tensorrt.py").write_text(
+        "import enum\n"
+        "BuilderFlag = enum.Enum('BuilderFlag', ['TF32', 'FP16'])\n"
+        "TensorIOMode = enum.IntEnum('TensorIOMode', ['INPUT'], start=0)\n"
+        "class IInt8Calibrator: pass\n"
+        "class _Context:\n"
+        "    infer_shapes = ()\n"
+        "    def execute_async_v2(self, bindings, stream): pass\n"
+        "    def execute_async_v3(self, stream=0): pass\n"
+    )
+    assert checks.fake_faults(fake_at("11.4", tmp_path), apis["11.4"], apis.values()) == {
+        "BuilderFlag.FP16 does not exist",
+        "TensorIOMode.INPUT is 1",
+        "IInt8Calibrator does not exist",
+        "IExecutionContext.infer_shapes is a method",
+        "IExecutionContext.execute_async_v2 does not exist",
+        "IExecutionContext.execute_async_v3 does not take 0 arguments",
+    }

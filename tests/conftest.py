@@ -1,0 +1,49 @@
+import os
+import re
+
+import pytest
+from hypothesis import settings
+
+from tests.commands import Result
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=100
+)
+settings.load_profile("seeded")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def pytest_collection_modifyitems(items):
+    """The files that start Ray take longest, so they go first when tests run side by side."""
+    items.sort(key=lambda item: not re.search("/cluster/|private_ray|model_kinds", item.nodeid))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("CACHE", "LOCKS", "STATE"):
+            patch.setenv(f"TRTFLEET_{name}", str(tmp_path_factory.mktemp(name.lower()) / "new"))
+        for name in ("TRTFLEET_STORE", "RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"):
+            patch.delenv(name, raising=False)
+        patch.setenv("COLUMNS", "80")
+        yield
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """The command within this process, in an empty folder: for what never reaches Ray."""
+    from harness.cli.main import invoke
+    from harness.cluster import fleet
+
+    def refuse(*_):
+        raise AssertionError("Ray was started")
+
+    monkeypatch.setattr(fleet, "PrivateRay", refuse)
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        capsys.readouterr()
+        status = invoke(list(map(str, arguments)))
+        return Result(status, *capsys.readouterr())
+
+    return call

@@ -1,0 +1,235 @@
+"""`check` against the history, an accepted run and a pinned one."""
+
+import csv
+import io
+import json
+import shlex
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import typer.main
+import yaml
+
+from harness.cli.main import app
+from tests.nights import judged, measured, nights, write
+
+EXAMPLES = Path(__file__).parents[3] / "examples" / "nightly"
+
+
+def test_a_quiet_history_passes(cli):
+    write(*nights([1] * 6))
+    result = cli("check")
+    assert result.status == 0 and "run6 against its history: 1 steady" in result.out
+
+
+def test_a_first_night_has_nothing_to_compare(cli):
+    write(measured(1))
+    result = cli("check", "--junit", "j.xml")
+    assert result.status == 1 and "nothing to compare" in result.out
+    assert ElementTree.parse("j.xml").find("testsuite").get("errors") == "1"
+
+
+def test_a_step_is_dated_and_explained_by_its_own_night(cli):
+    old = {"driver_version": "550", "backend_version": "10.3", "power_mode": "MAXN"}
+    old |= {"engine_hash": "a", "gpu_clock_mhz": 1980.0, "layers_total_ms": 1.0}
+    new = old | {"backend_version": "10.8", "engine_hash": "b", "gpu_clock_mhz": 1975.0}
+    rows = [*nights([1] * 6, **old), *nights([1.2] * 2, 7, **new)]
+    store = write(*rows, measured(1.2, 9, **new | {"driver_version": "580"}))
+    for row, times in (
+        (rows[5], {"conv": 0.5, "pool": 0.5}),
+        (rows[6], {"conv": 0.7, "pool": 0.5}),
+    ):
+        key = {k: row[k] for k in ("run_id", "measurement_id", "attempt", "finished_at")}
+        layers = [
+            key | {"position": len(times) - i, "name": n, "mean_ms": ms}
+            for i, (n, ms) in enumerate(times.items())
+        ]
+        store.append("layers", row["run_id"], layers)
+    status, [found] = judged(cli)
+    assert (status, found["onset"], found["since"], found["last_good"]) == (
+        3,
+        "step",
+        "run7",
+        "run6",
+    )
+    assert found["ratio"] == pytest.approx(1.2, rel=0.01)
+    assert found["changed"] == "TensorRT 10.3 to 10.8; the engine; the layers: conv +0.2 ms"
+    assert judged(cli, "--threshold", "25%")[0] == judged(cli, "--run", "run6")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("tonight", "check"),
+    [
+        ({"status": "failed", "fault": "crash"}, "status"),
+        ({"status": "skipped"}, "status"),
+        ({"status": "inaccurate"}, "accuracy"),
+        ({"backend": "onnxruntime"}, "backend"),
+        ({"memory_mb": 800.0}, "memory"),
+        ({"rel_error": 0.02}, "accuracy"),
+    ],
+)
+def test_other_regressions_last_until_accepted(cli, tonight, check):
+    usual = {"memory_mb": 400.0, "rel_error": 0.001}
+    write(*nights([1] * 4, **usual), *nights([1] * 2, 5, **usual | tonight))
+    status, [found, *_] = judged(cli)
+    assert (status, found["check"], found["since"]) == (3, check, "run5")
+    assert cli("check", "--accept", "run6").status == cli("check").status == 0
+
+
+def test_small_amounts_of_memory_and_error_do_not_count(cli):
+    write(
+        *nights([1] * 4, memory_mb=5.0, rel_error=0.0),
+        measured(1, 5, memory_mb=20.0, rel_error=1e-6),
+    )
+    assert [found["verdict"] for found in judged(cli)[1]] == ["steady"]
+
+
+def test_a_campaign_that_only_builds_is_gated_too(cli):
+    write(*(measured(None, run, status="skipped", engine_bytes=9) for run in (1, 2)))
+    assert cli("check").status == 0
+    write(measured(None, 3, status="failed", fault="model"))
+    assert cli("check").status == 3
+
+
+def test_what_never_worked_is_no_regression(cli):
+    write(*nights([1] * 2), *nights([1] * 2, model="broken", status="failed"))
+    status, found = judged(cli)
+    assert (status, [each["verdict"] for each in found]) == (0, ["steady", "unjudged"])
+
+
+def test_a_lost_device_is_no_regression(cli):
+    write(*nights([1] * 3), measured(None, 4, status="failed", fault="lost"))
+    status, [found] = judged(cli)
+    assert (status, found["verdict"]) == (1, "absent")
+
+
+def test_a_device_that_left_the_plan_is_missed_until_that_is_accepted(cli):
+    write(*nights([1] * 5), *nights([1] * 3, device="b/gpu0"))
+    status, [found, _] = judged(cli)
+    assert (status, found["verdict"], found["device"]) == (1, "absent", "b/gpu0")
+    assert cli("check", "--where", "device=a/*").status == 0
+    assert cli("check", "--where", "device=b/*").status == 1
+    cli("check", "--accept", "latest")
+    write(measured(1, 6))
+    assert cli("check").status == 0
+
+
+def test_noise_does_not_make_a_large_rise_steady(cli):
+    write(*nights([1, 1.5, 0.7, 1.2, 0.8, 1.4, 0.9, 1.5]))
+    status, [found] = judged(cli)
+    assert (status, found["verdict"]) == (0, "unclear")
+
+
+@pytest.mark.parametrize(("model_hash", "verdict"), [("old", "unclear"), ("new", "regression")])
+def test_a_new_model_explains_a_gross_slowdown_on_a_noisy_host(cli, model_hash, verdict):
+    write(*nights([1.1, 0.85, 1.1, 0.85], kind="cpu", model_hash="old"))
+    write(measured(2, 5, kind="cpu", model_hash=model_hash), measured(1, 5, "other"))
+    write(*nights([1] * 4, model="other"))
+    assert judged(cli)[1][0]["verdict"] == verdict
+
+
+def test_unclear_fails_only_when_strict(cli):
+    write(*(each for n in range(100) for each in nights([1] * 8, 1, 0.01, n, model=str(n))))
+    write(*(measured(1.05 if model == 7 else 1, 9, str(model)) for model in range(100)))
+    status, [found, *_] = judged(cli)
+    assert (status, found["verdict"], found["model"]) == (0, "unclear", "7")
+    assert cli("check", "--strict").status == 1
+
+
+def test_accepting_moves_the_baseline_both_ways_and_survives_a_merge(cli):
+    write(*nights([1] * 4 + [1.3] * 3), path="first")
+    assert cli("check", "--accept", "run5", "--store", "first").status == 0
+    cli("merge", "first")
+    assert cli("check").status == 0
+    assert cli("check", "--run", "run4").status == 0
+    cli("check", "--accept", "run4")
+    assert cli("check").status == 3
+
+
+def test_part_of_a_run_can_be_accepted(cli):
+    tags = {"tags": json.dumps({"team": "x"})}
+    write(*nights([1, 1, 1.5], **tags), *nights([1, 1, 1.5], model="other"))
+    cli("check", "--accept", "latest", "--where", "team=x")
+    found = judged(cli)[1]
+    assert [(f["model"], f["verdict"]) for f in found] == [
+        ("other", "regression"),
+        ("m", "accepted"),
+    ]
+
+
+def test_a_pinned_baseline_outlasts_the_window(cli, monkeypatch):
+    monkeypatch.setattr("results.decide.check.history.NIGHTS", 4)
+    write(*nights([1] * 2, driver_version="550"), *nights([1.3] * 6, 3, driver_version="580"))
+    assert cli("check").status == cli("check", "--baseline", "run3").status == 0
+    assert cli("check", "--baseline", "run1").status == 3
+    status, [found] = judged(cli, "--baseline", "driver_version=550")
+    assert (status, found["nights"], found["changed"]) == (3, 2, "the driver 550 to 580")
+    assert cli("check", "--baseline", "run1", "--candidate", "run2").status == 0
+    assert cli("check", "--baseline", "driver_version=1").status == 1
+
+
+def test_another_campaigns_settings_are_not_history(cli):
+    write(*nights([1] * 3, campaign="graphs", settings_hash="a"))
+    write(*nights([2] * 2, 4, settings_hash="b"))
+    status, [found] = judged(cli)
+    assert (status, found["nights"]) == (0, 1)
+    assert judged(cli, "--where", "campaign=graphs")[1][0]["run_id"] == "run3"
+
+
+def test_names_stay_text(cli):
+    names = ["<script>", "=1+1", "a|b", "[red]", "x\x1b[2J\x00" + "y" * 100]
+    write(*(each for name in names for each in nights([1, 1, 1, 2], model=name)))
+    Path("summary.md").write_text("earlier\n")
+    shown = cli("check", "--junit", "out/j.xml", "--summary", "summary.md").out
+    assert all(name in shown for name in names[:4]) and "\x1b" not in shown
+    assert max(map(len, shown.splitlines())) <= 80
+    cases = ElementTree.parse("out/j.xml").findall("*/testcase[failure]")
+    assert len(cases) == 5 and {case.get("classname") for case in cases} > set(names[:4])
+    summary = cli("check", "--format", "markdown").out
+    assert Path("summary.md").read_text() == f"earlier\n{summary}"
+    assert all(text in summary for text in ("&lt;script>", r"a\|b", r"\[red\]"))
+    assert "'=1+1" in [
+        r["model"] for r in csv.DictReader(io.StringIO(cli("check", "--format", "csv").out))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("check --threshold 0.05", "as in 5%"),
+        ("check --threshold -5%", "as in 5%"),
+        ("check --baseline runtim=a", "Did you mean 'runtime'"),
+        ("check --accept nope", "no run matches 'nope'"),
+        ("check --accept run1 --strict", "judges nothing"),
+        ("check --junit .", "is a folder"),
+        ("check --store nowhere", "no store"),
+        ("run m.onnx --strict", "need --check"),
+        ("run m.onnx --check --threshold five", "as in 5%"),
+        ("run m.onnx --check --baseline nope", "no run matches"),
+    ],
+)
+def test_bad_input(cli, arguments, message):
+    from tests.models import dense
+
+    dense("m.onnx")
+    write(measured(1))
+    result = cli(*arguments.split())
+    assert result.status == 2 and message in result.err
+
+
+def test_the_examples_use_flags_that_exist():
+    steps = yaml.safe_load((EXAMPLES / "github-actions.yml").read_text())["jobs"]["gate"]["steps"]
+    lines = [step["run"] for step in steps if "run" in step]
+    unit = (EXAMPLES / "trtfleet-nightly.service").read_text().replace("\\\n", "")
+    lines.append(unit.partition("ExecStart=")[2])
+    for _, name, *words in map(shlex.split, lines):
+        context = typer.main.get_command(app).commands[name].make_context(name, words)
+        assert context.params.get("check") or context.params["accept"]
+
+
+def test_imported_rows_are_judged_with_a_caveat(cli):
+    log = {"imported_from": "a.log", "shapes": None, "precision": None, "median_high_ms": None}
+    write(*nights([1, 1, 1.5], **log), measured(None, 3, "no median", **log))
+    status, found = judged(cli)
+    assert (status, found[1]["verdict"]) == (3, "unjudged") and "imported" in found[0]["reason"]

@@ -1,0 +1,196 @@
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from agents.worker.backends.ort import Session
+from harness.models.facts import read_facts
+from tests import models
+from tests.layers import add_engine, chain, layer
+from tests.results.trtexec.test_samples import SAMPLES
+from tests.rows import row, store_with
+
+STORE = Path("trtfleet-store")
+NODES = chain("/a/Conv", "/a/Relu", "/b/MatMul", "/b/Softmax")
+EXPORTS = SAMPLES / "trtexec-json"
+needs_samples = pytest.mark.skipif(not EXPORTS.is_dir(), reason="there is no folder of samples")
+
+
+def engine(first=1.0, second=2.0, *more, **columns):
+    layers = [layer("/a/Conv + /a/Relu", first), layer("/b/MatMul", second), *more]
+    return add_engine(STORE, layers, NODES, **columns)
+
+
+def test_the_latest_run_with_layers_is_shown_costliest_first(cli):
+    engine(9, 1)
+    engine(1, 3, run=2, medians=(2.0, 2.0))
+    store_with(STORE, row(run=3))
+    rows = cli("layers", "--format", "json").rows
+    assert [(r["name"], r["percent"]) for r in rows] == [
+        ("/b/MatMul", 75),
+        ("/a/Conv + /a/Relu", 25),
+    ]
+    assert cli("layers", "--run", "run1", "--format", "json").rows[0]["ms"] == 9
+    shown = cli("layers").out
+    assert "add up to 4.000 ms; the latency is 2.000 ms" in shown and "2.0 times" in shown
+
+
+def test_a_cut_table_still_adds_up(cli):
+    engine()
+    rows = cli("layers", "--by", "node", "--top", 1, "--format", "json").rows
+    assert [(r["name"], r["ms"]) for r in rows] == [
+        ("/b/MatMul", 2),
+        ("(3 more)", 1),
+        ("(unattributed)", 0),
+    ]
+
+
+def test_both_sides_use_one_statistic(cli):
+    add_engine(STORE, [layer("/a/Conv", 1, mean_ms=3)], precision="fp16")
+    add_engine(STORE, [layer("/a/Conv", 3, median_ms=None)], precision="int8")
+    chunk = cli("layers", "--baseline", "precision=fp16", "--format", "json").rows[0]
+    assert (chunk["statistic"], chunk["speedup"]) == ("mean", 1)
+    assert cli("layers", "--statistic", "median").status == 2
+
+
+def test_each_shape_meets_its_own_baseline(cli):
+    for size in (1, 8):
+        engine(size, size, precision="fp16", shapes=f"x:{size}x4")
+        engine(size / 2, size * 2, precision="int8", shapes=f"x:{size}x4")
+    engine(precision="int8", shapes="x:2x4")
+    result = cli("layers", "--baseline", "precision=fp16", "--format", "json")
+    assert [r["speedup"] for r in result.rows] == [2, 0.5, None] * 2
+    assert "Left out 1 of 3" in result.err
+    assert '    keep_unquantized:\n      - "/b/MatMul"' in result.err
+
+
+def test_two_runs_are_compared(cli):
+    engine(1, 2)
+    engine(1, 4, run=2)
+    rows = cli("layers", "--baseline", "run_id=run1", "--format", "json").rows
+    assert [r["verdict"] for r in rows] == ["same", "slower", None]
+
+
+def test_an_ambiguous_baseline_is_refused(cli):
+    for precision in ("fp32", "fp16", "int8"):
+        engine(precision=precision)
+    result = cli("layers", "--candidate", "precision=int8")
+    assert result.status == 2 and "precision (fp32; fp16)" in result.err
+
+
+def test_strict_fails_on_a_chunk_without_a_partner(cli):
+    engine(1, 2, layer("/b/Softmax"), precision="fp16")
+    engine(precision="int8")
+    loose, strict = (cli("layers", "--baseline", "precision=fp16", *f) for f in ((), ["--strict"]))
+    assert (loose.status, strict.status) == (0, 1)
+    assert "Without a partner: 1 of 3" in loose.out and "/b/Softmax" in strict.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["--strict"], 2, "--baseline"),
+        (["--by", "node", "--baseline", "model=m"], 2, "leave out --by"),
+        (["--by", "node", "--depth", "1"], 2, "--by module"),
+        (["--where", "precisoin=fp16"], 2, "precision"),
+        (["--onnx", "absent.onnx"], 2, "absent.onnx"),
+        (["--where", "precision=fp8"], 1, "no row matches"),
+        (["--where", "precision=fp16"], 1, "run --layers"),
+        (["--baseline", "precision=fp16"], 1, "run --layers"),
+        (["--baseline", "precision=fp32"], 1, "no other row"),
+    ],
+)
+def test_mistakes_are_explained(cli, arguments, status, words):
+    engine()
+    store_with(STORE, row(precision="fp16"))
+    result = cli("layers", *arguments)
+    assert result.status == status and words in result.err
+
+
+@pytest.mark.parametrize("compared", [(), ("--baseline", "precision=fp16")])
+def test_names_stay_text_and_tables_fit(cli, compared):
+    names = ["[red]x", "=1+1", "a|b<script>", "long" * 100]
+    for precision in ("fp16", "int8"):
+        add_engine(STORE, list(map(layer, names)), chain(*names), precision=precision)
+    shown = cli("layers", *compared).out
+    assert "[red]x" in shown and max(map(len, shown.splitlines())) <= 80
+    assert "'=1+1" in cli("layers", *compared, "--format", "csv").out
+    assert r"a\|b&lt;script>" in cli("layers", *compared, "--format", "markdown").out
+
+
+def test_a_graph_resolves_an_imported_range(cli):
+    entry = {"name": "{ForeignNode[first...second]}", "timeMs": 30, "averageMs": 3}
+    Path("m.profile.json").write_text(json.dumps([{"count": 10}, entry]))
+    assert cli("import", "m.profile.json").status == 0
+    rows = cli("layers", "--by", "node", "--onnx", models.dense("m.onnx"), "--format", "json").rows
+    assert [(r["name"], r["ms"]) for r in rows[:-1]] == [
+        ("first", 1),
+        ("activation", 1),
+        ("second", 1),
+    ]
+    result = cli("layers", "--onnx", models.small_convnet("other.onnx"))
+    assert result.status == 2 and "lacks the nodes" in result.err
+
+
+@pytest.mark.parametrize(("heavy", "named"), [(0, True), (1, True), (1, False)])
+def test_a_layer_made_heavier_is_named_on_the_cpu(cli, heavy, named):
+    labels = [f"[{name}]" * named for name in ("one", "act", "two", "three")]
+    text = """(float[1, 32, 24, 24] x) => (float[1, 32, 24, 24] y) {{
+        {} a = Conv<auto_pad="SAME_UPPER">(x, w0)
+        {} b = Relu(a)
+        {} c = Conv<auto_pad="SAME_UPPER">(b, w1)
+        {} y = Conv<auto_pad="SAME_UPPER">(c, w2)
+    }}""".format(*labels)
+    kernels = {f"w{i}": models.weights(32, 32, *[9 if i == heavy else 1] * 2) for i in range(3)}
+    path = models.write("heavy.onnx", text, **kernels)
+    job = SimpleNamespace(
+        data_sized_outputs=(), target=SimpleNamespace(threads=1), recipe=SimpleNamespace(model="")
+    )
+    session = Session(job, SimpleNamespace(output=Path(), file=lambda *_: path), None, True)
+    session.bind(None, {"x": np.ones((1, 32, 24, 24), np.float32)})
+    layers = [
+        layer(ms=float(np.median(each["samples_ms"])), **each)
+        for each in session.profile_layers(2, 9)
+    ]
+    nodes = list(map(vars, read_facts(path).nodes))
+    add_engine(STORE, layers, nodes, backend="onnxruntime")
+    expected = [["one + act", "two"], ["a + b", "c"]][not named][heavy]
+    assert cli("layers", "--format", "json").rows[0]["nodes"] == expected
+
+
+@needs_samples
+def test_real_profiles_map_and_conserve_time(cli):
+    paths = sorted(EXPORTS.glob("*.profile.json"))
+    assert paths
+    for path in paths:
+        assert cli("import", path, "--store", path.stem).status == 0
+        options = ("--by", "node", "--statistic", "mean", "--format", "json")
+        rows = cli("layers", "--store", path.stem, *options).rows
+        total = sum(each.get("averageMs", 0) for each in json.loads(path.read_text()))
+        assert sum(r["ms"] for r in rows) == pytest.approx(total), path
+        assert rows[-1]["name"] == "(unattributed)" and rows[-1]["percent"] < 1, path
+
+
+@needs_samples
+def test_real_layer_files_map_without_times(cli):
+    cli("import", *EXPORTS.glob("*.layerinfo.json"))
+    rows = cli("layers", "--format", "json").rows
+    assert {r["ms"] for r in rows} == {None}
+    # One engine starts with a marker and nine constants, which have no layer before them to join.
+    unmapped = [r["name"] for r in rows if not r["nodes"]]
+    assert unmapped[0] == "[trainStation1]" and len(unmapped) == 10
+    assert all(name.endswith(("[Constant]", "[Shuffle]")) for name in unmapped[1:])
+    assert {r["name"]: r["nodes"] for r in rows}["__myl_MulSum_myl4_1"] == "node_linear_1"
+
+
+@needs_samples
+def test_the_real_resnet_pair_aligns(cli):
+    for precision in ("fp16", "int8"):
+        cli("import", *EXPORTS.glob(f"a100-resnet-{precision}*"), "--precision", precision)
+    result = cli("layers", "--baseline", "precision=fp16", "--strict", "--format", "json")
+    chunks = {chunk["name"]: chunk for chunk in result.rows}
+    assert result.status == 0 and len(chunks) == 23 + 1
+    assert chunks["Conv_16"]["candidate_nodes"] == "Conv_95 + Add_97 + Relu_98"
+    assert chunks["Conv_0"]["keep_unquantized"] == "Conv_0"

@@ -1,0 +1,243 @@
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from harness.campaign.campaign import validate
+from results.decide.procure.products import product_name
+from tests.purchases import on_jetson, stock, timed, whole_module
+
+DOCS = Path(__file__).parents[3] / "docs" / "buying.md"
+
+
+@pytest.fixture
+def ask(cli):
+    return lambda line: cli("procure", *shlex.split(line), "--format", "json").rows
+
+
+def test_the_worked_example(cli, ask):
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", DOCS.read_text().split("## A worked")[1], re.S))
+    named = {"model": "detector", "precision": "fp16", "spread": 1.02}
+    card = {"device_model": "Card A", **named}
+    board = {"module": "Board B", **named}
+    stock(
+        timed(2, **card),
+        timed(8, 8, **card),
+        on_jetson(5, power_w=30, **board),
+        *whole_module(5, 20, power_w=40, **board),
+    )
+    Path("prices.csv").write_text(blocks["csv"])
+    line = blocks["sh"].removeprefix("trtfleet procure")
+    assert (
+        blocks["text"].split()
+        == cli("procure", *shlex.split(line)).out.split()[: len(blocks["text"].split())]
+    )
+    module, bought, rented = ask(line)
+    assert (module["units"], module["binding_limit"]) == (7, "sources")
+    assert module["total_cost"] == pytest.approx(7 * 900 + 7 * 40 * 26.28 * 0.2)
+    assert (bought["units"], bought["batch"], bought["binding_limit"]) == (2, 8, "throughput")
+    parts = [bought[part] for part in ("fill_ms", "wait_ms", "service_ms")]
+    assert parts == pytest.approx([14.57 / 0.6, 0.983 + 4.605 * 0.75, 8], rel=1e-3)
+    assert bought["total_cost"] == pytest.approx(15_000 + 650 * 26.28 * 0.2)
+    assert bought["cost_per_million"] == pytest.approx(18_416.4 / 113_529.6)
+    assert bought["samples_per_joule"] == pytest.approx(2000 / 650)
+    assert rented["total_cost"] == pytest.approx(2 * 0.5 * 26_280)
+
+
+def test_the_limit_decides_the_batch_and_the_units(ask):
+    stock(timed(1), timed(4, 16))
+    chosen = [ask(f"--rate 6000 --p99 {limit}")[0] for limit in ("1s", "4")]
+    assert [(c["batch"], c["units"], c["binding_limit"]) for c in chosen] == [
+        (16, 2, "throughput"),
+        (1, 13, "p99"),  # With 12, each is half busy: 0.98 + 2.30 of waiting + 1 ms.
+    ]
+    assert chosen[1]["estimated_p99_ms"] <= 4
+
+
+@pytest.mark.parametrize(
+    ("columns", "said", "admitted"),
+    [
+        ({"accuracy": "waived"}, "accuracy waived", True),
+        ({"accuracy": "not comparable"}, "accuracy not comparable", True),
+        ({"calibration": "generated"}, "calibrated on generated data", True),
+        ({"accuracy": None, "imported_from": "a.log"}, "accuracy not checked", True),
+        ({"status": "inaccurate", "reason": "cosine 0.1"}, "inaccurate: cosine 0.1", False),
+        ({"idle_s": 0.1}, "timed with pauses", False),
+        ({"model_hash": "old"}, "content changed", False),
+    ],
+)
+def test_a_faster_row_without_proof_does_not_win(ask, columns, said, admitted):
+    stock(timed(1, precision="int8", **columns), timed(2, model_hash="new"))
+    assert ask("--rate 4000")[0]["units"] == 10
+    assert said in ask("--rate 4000 --configurations")[1]["reason"]
+    (allowed,) = ask("--rate 4000 --allow-unchecked")
+    assert allowed["units"] == (5 if admitted else 10)
+    assert (said in (allowed["caveats"] or "")) == admitted
+
+
+def test_what_is_missing_is_never_zero(cli, ask):
+    stock(timed(1), timed(1, device="b/gpu0", device_model="Other"), on_jetson(1, power_w=20))
+    line = "--rate 100 --price Card=1 --price orin=500 --electricity 0.1 --years 1"
+    jetson, card, other = ask(line)
+    assert (jetson["verdict"], jetson["total_cost"]) == ("best", pytest.approx(517.52))
+    assert (card["hardware_cost"], card["total_cost"], card["samples_per_joule"]) == (1, None, None)
+    assert "power" in card["reason"] and "price" in other["reason"]
+    assert other["units"] == 1 and other["hardware_cost"] is None
+    assert "missing could be the cheaper" in cli("procure", *line.split()).out
+
+
+def test_streams_count_once_and_the_mean_sets_the_rate(ask):
+    stock(timed(4, streams=4), timed(1, mean_ms=2, device="b/gpu0", device_model="Jittery"))
+    streamed, jittery = ask("--rate 8000")
+    assert (streamed["units"], jittery["units"]) == (10, 20)
+    assert "2.0 times its median" in jittery["caveats"]
+
+
+def test_a_jetson_is_one_module(ask):
+    alone = [on_jetson(4), on_jetson(10, "dla0"), on_jetson(10, "dla1"), on_jetson(90, "cpu")]
+    stock(*alone, *whole_module(5, 10))
+    (module,) = ask("--rate 3200 --price 100 --host-price 9000")
+    assert (module["units"], module["total_cost"], module["service_ms"]) == (10, 1000, 10)
+    assert "GPU alone" in ask("--sources 4 --fps 30 --p99 9")[0]["configuration"]
+    # The GPU's row alone would pair the module's rate with the GPU's latency.
+    assert ask("--rate 3200 --where kind=gpu")[0]["units"] == 16
+
+
+def test_mig_slices_are_bought_by_the_card(ask):
+    name = "NVIDIA A100 MIG 1g.5gb"
+    slices = [timed(10, device=f"a/gpu0-mig{i}", device_model=name) for i in range(2)]
+    stock(*slices, timed(2, device="a/gpu1", device_model="NVIDIA A100"))
+
+    def units(flags):
+        return {r["device_model"]: r["units"] for r in ask(f"--rate 1120 {flags}")}
+
+    assert units("--price A100=10") == {"NVIDIA A100": 3, name: 7}
+    assert units("--price A100=10 --slices 7") == {"NVIDIA A100": 3, name: 2}
+    assert units("--price-per-hour 'MIG 1g.5gb=1'")[name] == 14
+
+
+def test_models_share_a_unit_unless_one_holds_the_other_up(ask):
+    stock(timed(1), timed(40, model="big"))
+    loose = ask("--rate m=300 --rate big=5")
+    assert [(r["units"], r["busy"]) for r in loose] == [(1, pytest.approx(0.5))] * 2
+    tight = ask("--rate m=300 --rate big=5 --p99 m=5")
+    assert [(r["units"], r["model_units"]) for r in tight] == [(2, 1)] * 2
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [({"power_mode": "15W"}, {}), ({"memory_mb": 5000, "memory_gb": 8}, {"memory_mb": 5000})],
+)
+def test_models_share_no_board_across_modes_or_beyond_its_memory(ask, ours, theirs):
+    stock(on_jetson(1, **ours), on_jetson(1, model="n", **theirs))
+    assert ask("--model m --model n --rate 10")[0]["units"] == 2
+
+
+def test_the_range_covers_the_intervals_and_like_devices(ask):
+    peers = [timed(ms, device=f"a/gpu{i}", spread=1.1) for i, ms in enumerate((0.8, 1, 1.5))]
+    stock(timed(0.1), *(each | {"started_at": timed(1, run=2)["started_at"]} for each in peers))
+    stock(timed(1.1, device="b/gpu0", device_model="Other"))
+    best, other = ask("--rate 8000 --price 10")
+    assert [best[c] for c in ("units_low", "units", "units_high")] == [8, 10, 17]
+    assert (best["total_cost_low"], best["total_cost_high"]) == (80, 170)
+    assert other["reason"] == "costs 10 more (10%), but the ranges overlap, so the order is unclear"
+
+
+@pytest.mark.parametrize(("fault", "units"), [("lost", 1), ("model", None)])
+def test_only_a_lasting_failure_hides_an_older_row(ask, fault, units):
+    stock(timed(1), timed(1, run=2, status="failed", fault=fault, median_ms=None, p99_ms=None))
+    assert ask("--rate 1")[0]["units"] == units
+
+
+def test_an_unknown_device_is_left_out(cli):
+    stock(timed(1, device_model="Orin", imported_from="a.log"), timed(1, device_model=None))
+    result = cli("procure", "--rate", 1, "--allow-unchecked")
+    assert result.status == 1 and "model is unknown: 2" in result.out
+
+
+def test_each_loser_has_a_reason_and_a_run(cli, ask):
+    stock(timed(30, 8), timed(1, model="n", device="b/gpu0", device_model="Other"))
+    assert cli("procure", "--rate", "m=10", "--p99", 20).status == 1
+    card, _, other, _ = ask("--rate m=10 --rate n=10 --p99 20")
+    assert "a batch alone takes 30 ms, over 20" in card["reason"]
+    assert "--batch-sizes 1,2,4" in card["to_measure"]
+    assert other["reason"] == "m was not measured on it"
+    assert other["to_measure"].startswith("trtfleet run m.onnx --precision fp32 --devices device_")
+    assert "one source alone would keep it 375%" in ask("--sources 2 --fps m=1000")[0]["reason"]
+
+
+def test_a_missing_p99_is_named_until_it_is_measured(ask):
+    stock(timed(20, p99_ms=None, p90_ms=21, profile="small"))
+    (before,) = ask("--rate 1 --p99 100")
+    assert before["service_ms"] == 21 and "its p90 stands in" in before["caveats"]
+    assert "--shapes x:1x4 --seconds 4 " in before["to_measure"]
+    stock(timed(20.1, p99_ms=200, run=2))
+    assert ask("--rate 1 --p99 100")[0]["verdict"] == "cannot serve"
+
+
+def test_the_whole_module_is_asked_for_with_a_campaign(ask, tmp_path):
+    stock(on_jetson(5, dims=None, model="it's"))
+    words = shlex.split(ask("--rate 1000")[0]["to_measure"])
+    (model,) = validate(json.loads(words[2]) | {"name": "c"}, tmp_path, {}).models
+    assert (model.name, model.whole_module, model.require.power_mode) == ("it's", True, ["MAXN"])
+
+
+def test_input_sizes_are_not_mixed(cli, ask):
+    stock(*(timed(n / 100, shapes=f"x:1x{n}", dims=f'{{"seq": {n}}}') for n in (100, 400)))
+    result = cli("procure", "--rate", 1000)
+    assert result.status == 2 and "--where 'model=m,seq=400'" in result.err
+    assert ask("--rate 1000 --where model=m,seq=400")[0]["units"] == 5
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("", "give the load"),
+        ("--rate 5", "several models"),
+        ("--rate mm=5", "Did you mean 'm'"),
+        ("--model m --sources 4", "go together"),
+        ("--model m --rate 5 --sources 4 --fps 3", "either a --rate or an --fps"),
+        ("--rate m=5 --rate 6", "is for no model"),
+        ("--rate m=0", "above 0"),
+        ("--rate m=nan", "not an amount"),
+        ("--rate m=5 --p99 n=5", "has no load"),
+        ("--rate m=5 --p99 soon", "write a time"),
+        ("--rate m=5 --headroom 100%", "stays free"),
+        ("--rate m=5 --price Cart=5", "Did you mean 'Card'"),
+        ("--rate m=5 --price Card=-5", "not an amount"),
+        ("--rate m=5 --devices-per-host 0", "not a count"),
+    ],
+)
+def test_bad_input(cli, line, said):
+    stock(timed(1), timed(1, model="n"))
+    result = cli("procure", *line.split())
+    assert (result.status, result.out) == (2, "") and said in result.err
+
+
+def test_every_format_says_estimate_and_keeps_names_as_text(cli):
+    stock(timed(1, model="=1+1", device_model="[red]<script>a|b"))
+    shown = {
+        name: cli("procure", "--rate", 10, "--price", 5, "--format", name)
+        for name in ("table", "csv", "markdown")
+    }
+    for result in shown.values():
+        said = " ".join((result.out + result.err).split())
+        assert "estimate" in result.out and "leave out copies" in said and "Decoding" in said
+    assert "[red]<script>a|b" in shown["table"].out
+    assert max(map(len, shown["table"].out.splitlines())) <= 80
+    assert ",'=1+1," in shown["csv"].out
+    assert r"\[red\]&lt;script>a\|b" in shown["markdown"].out
+
+
+def test_a_fleet_file_is_paid_by_the_host(ask):
+    stock(timed(1))
+    Path("fleet.csv").write_text("host,devices,price\na,gpu0 gpu1 gpu2 gpu3,1000\n")
+    (offer,) = ask("--rate 4000 --fleet fleet.csv --host-price 77")
+    assert (offer["units"], offer["hosts"], offer["total_cost"]) == (5, 2, 2000)
+
+
+@pytest.mark.parametrize("chip", ["Orin", "NVIDIA Thor", "NVIDIA Tegra X1"])
+def test_a_chip_that_a_log_names_is_no_product(chip):
+    assert product_name(timed(1, device_model=chip, imported_from="a.log")) is None

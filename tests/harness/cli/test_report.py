@@ -1,0 +1,158 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from results.report import page as pages
+from results.report.standing import pareto_front, points_of
+from results.schema import MEASUREMENTS
+from tests.nights import write
+from tests.reports import Page, everything, timed
+
+
+@pytest.fixture
+def report(cli):
+    def made(*arguments):
+        result = cli("report", *arguments)
+        assert result.status == 0, result.err
+        return Page()
+
+    return made
+
+
+def test_inaccurate_imported_and_unproven_rows_win_nothing(report):
+    write(
+        timed(2),
+        timed(4, 8),
+        timed(5, 4),
+        timed(0.1, precision="fp8", status="inaccurate", reason="cosine 0.2"),
+        timed(0.2, precision="fp16", imported_from="old.log"),
+        timed(0.3, precision="int8", calibration="generated"),
+    )
+    page = report()
+    assert page.front() == [2, 4]
+    assert [r["mark"] for r in page.data["rows"][3:]] == ["inaccurate", "imported", "unranked"]
+    assert "m: 2.00 ms ±0.2% at best, and up to 2,000 samples/s" in page.text("findings")
+    assert "faster" not in page.text("findings") + page.text("matrix")
+    assert 'class="n best"' not in page.source and "cosine 0.2" in page.text("failures")
+    assert report("--allow-unchecked").front() == [0.3]
+
+
+def test_the_front_is_what_nothing_beats():
+    random, blank = np.random.default_rng(0), dict.fromkeys(MEASUREMENTS.names)
+    for _ in range(20):
+        rows = [blank | timed(ms, batch) for ms, batch in random.integers(1, 7, (12, 2)).tolist()]
+        points = points_of(rows, False)
+        pairs = {(p.latency, p.rate) for p in points}
+        unbeaten = {
+            p
+            for p in points
+            if not any(ms <= p.latency and r >= p.rate for ms, r in pairs - {(p.latency, p.rate)})
+        }
+        assert set(pareto_front(points)) == unbeaten
+
+
+def test_sizes_of_sample_do_not_compete(report):
+    write(timed(1, shapes="x:1x128"), timed(3, shapes="x:1x384"), timed(9, 2, shapes="x:2x384"))
+    page = report()
+    assert page.front() == [1, 3] and "m at Nx384: 3.00 ms ±0.2% at best" in page.text("findings")
+
+
+def test_only_the_latest_row_and_the_latest_model_count(report):
+    write(
+        timed(1, model_hash="old"),
+        timed(1, device="b/gpu0", model_hash="old"),
+        timed(5, run=2, model_hash="new"),
+    )
+    page = report()
+    assert len(page.data["rows"]) == 2 and page.front() == [5]
+    assert "before the model's content changed" in page.text("findings")
+    assert report("--run", "run1").front() == [1, 1]
+
+
+def test_each_power_mode_keeps_its_row(report):
+    write(timed(4, power_mode="15W"), timed(2, run=2, power_mode="MAXN"))
+    assert "Card in MAXN takes 0.500 times as long as Card in 15W" in report().text("findings")
+
+
+def test_a_whole_module_is_one_point(report):
+    team = {"concurrency": "whole module", "module_samples_per_s": 1250.0, "power_w": 25.0}
+    write(timed(1, **team), timed(4, device="a/dla0", **team))
+    drawn = [(r["ms"], r["rate"], r["perJoule"]) for r in report().data["rows"] if r["rate"]]
+    assert drawn == [(4, 1250, 50)]
+    assert report("--where", "device=a/gpu0").front() == []
+
+
+def test_a_near_tie_is_called_one_and_rtx_is_named(report):
+    rtx = {"backend_version": "1.6-rtx"}
+    write(timed(1, **rtx), timed(1.0005, precision="fp16", **rtx))
+    told = report().text("findings")
+    assert "with TensorRT-RTX 1.6 on Card (a/gpu0), though not clearly ahead of fp16" in told
+    assert "as long as fp32: the same, within 2%" in told
+
+
+def test_empty_sections_say_what_would_fill_them(report):
+    write(timed(None, status="failed", reason="out of memory"))
+    page = report()
+    fills = {"energy": "power_w", "cost": "--prices", "layers": "--layers", "history": "again"}
+    for section, hint in (fills | {"findings": "No row can be ranked"}).items():
+        assert hint in page.text(section)
+
+
+def test_history_layers_and_cost_are_those_of_their_commands(cli, report):
+    everything("trtfleet-store")
+    Path("prices.csv").write_text("device_model,price\nCard auto,1000\nBoard,500\n")
+    load = ("--rate", "5000", "--prices", "prices.csv")
+    page = report(*load)
+    best = cli("procure", *load, "--format", "json").rows[0]
+    assert (best["units"], best["total_cost"]) == (4, 4000)
+    assert "Estimate: buy 4 x Card auto, for 4,000." in page.text("findings")
+    assert "1 regression in detector" in page.text("findings")
+    assert "a step that began in run run9" in page.text("history")
+    assert "the driver" in page.text("history")
+    [campaign] = page.data["campaigns"]
+    assert campaign["runs"][campaign["series"][0]["since"]] == "run9"
+    assert page.data["engines"][0]["percent"] == [75, 25]
+    assert page.data["rows"][0]["spread"] == [1.155, 1.175, 1.2, 1.225, 1.245]
+    assert "50.0 10.0 5.00" in page.text("energy")
+
+
+def test_an_import_is_never_bought(report):
+    write(timed(10), timed(1, device="b/gpu0", device_model="Other", imported_from="a.log"))
+    Path("prices.csv").write_text("device_model,price\nCard,1000\nOther,1\n")
+    page = report("--rate", "10", "--prices", "prices.csv", "--allow-unchecked")
+    assert [offer["name"] for offer in page.data["offers"]] == ["buy 1 x Card"]
+
+
+def test_a_large_store_loses_whole_models_and_says_so(cli, monkeypatch):
+    monkeypatch.setattr(pages, "MOST_ROWS", 5)
+    write(*(timed(b, b, run, model=f"m{run}") for run in (1, 2, 3) for b in (1, 2)))
+    assert "2 more cases did not fit" in cli("report").err
+    assert [r["model"] for r in Page().data["rows"]] == ["m2", "m2", "m3", "m3"]
+    assert "2 more cases did not fit" in Page().source
+
+
+def test_long_names_cannot_swell_the_file(cli):
+    write(*(timed(1, model=str(number) * 200_000) for number in range(8)))
+    assert "did not fit" in cli("report").err
+    assert Path("report.html").stat().st_size < 10_000_000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["--out", "."], 2, "is not a file"),
+        (["--out", "model.onnx"], 2, "is not named .html"),
+        (["--prices", "model.onnx"], 2, "give the load"),
+        (["--where", "colour=red"], 2, "colour"),
+        (["--where", "model=other"], 1, "no row matches"),
+    ],
+)
+def test_bad_input_loses_nothing(cli, arguments, status, message):
+    write(timed(1))
+    kept = [Path("model.onnx"), Path("report.html")]
+    for path in kept:
+        path.write_text("kept")
+    result = cli("report", *arguments)
+    assert result.status == status and message in result.err
+    assert [path.read_text() for path in kept] == ["kept", "kept"]

@@ -1,0 +1,20 @@
+import contextlib
+
+import pytest
+
+from tests.clusters import Cluster
+from tests.trials import Trial
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory):
+    with contextlib.closing(Cluster(tmp_path_factory.mktemp("faults"))) as cluster:
+        cluster.start_head()
+        cluster.add_gpu_agent("a")
+        yield cluster
+
+
+@pytest.fixture
+def trial(shared_cluster, tmp_path):
+    yield lambda count=2, **settings: Trial(shared_cluster, tmp_path, count, **settings)
+    shared_cluster.machines["a"].mend()

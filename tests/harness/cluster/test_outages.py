@@ -1,0 +1,97 @@
+"""After the submitter, an agent, the head or a link is lost, each measurement has one row."""
+
+import contextlib
+import signal
+
+import pytest
+
+from tests import models
+from tests.clusters import IMPATIENT, Cluster, Link
+from tests.commands import alive, finish, wait_until
+from tests.trials import Trial
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_submitter_stops_its_workers_and_keeps_what_is_finished(trial, how):
+    run = trial(5)  # One more than take turns, so that the last starts after the first has ended.
+    process = run.start()
+    wait_until(lambda: list(run.store.glob("measurements/[!.]*")))
+    run.agent.inject("load-hang-once")
+    worker = run.agent.hanging_worker()
+    assert "is still going" in run.run("--resume").err
+    process.send_signal(how)
+    assert finish(process).status != 0
+    wait_until(lambda: not alive(worker), 20)
+    before = {row["measurement_id"]: row for row in run.rows() if row["status"] == "ok"}
+    assert 1 <= len(before) < 5
+
+    assert run.run("--resume").status == 0
+    after = {row["measurement_id"]: row for row in run.rows()}
+    assert {row["status"] for row in after.values()} == {"ok"}
+    assert all(after[key] == row for key, row in before.items())
+
+
+def test_the_deadline_ends_a_run_and_resume_refuses_a_changed_model(trial):
+    run = trial()
+    run.agent.inject("build-hang")
+    assert run.run("--deadline", "10s").status == 1
+    assert all("the deadline passed" in row["reason"] for row in run.rows())
+    models.dense(run.models[1], seed=9999)
+    refused = run.run("--resume")
+    assert refused.status == 2
+    assert "the model 'm1' has changed" in refused.err
+
+
+def test_an_agent_killed_mid_job_takes_its_worker_along_and_the_run_goes_on(trial):
+    run = trial()
+    run.agent.inject("load-hang-once")
+    process = run.start()
+    worker = run.agent.hanging_worker()
+    run.agent.processes()[0].kill()
+    wait_until(lambda: not alive(worker), 20)
+    assert finish(run.cluster.join("a")).status == 0
+    assert finish(process).status == 0
+    assert run.statuses() == ["ok", "ok"]
+
+
+def test_the_head_killed_ends_the_run_and_its_agents_rejoin_the_next(trial):
+    run = trial()
+    run.agent.inject("load-hang-once")
+    process = run.start()
+    worker = run.agent.hanging_worker()
+    for each in run.cluster.head.processes("head"):
+        each.kill()
+    assert finish(process, timeout=55).status == 1
+    assert all("the head stopped answering" in row["reason"] for row in run.rows())
+    run.cluster.start_head()
+    assert run.run("--resume", "--wait-for-devices", "3m").status == 0
+    assert not alive(worker)
+    assert run.statuses() == ["ok", "ok"]
+
+
+def test_a_cut_link_and_the_late_result_that_follows(tmp_path):
+    with (
+        contextlib.closing(Link()) as link,
+        contextlib.closing(Cluster(tmp_path, Link.IPS[0], link.near, IMPATIENT)) as cluster,
+    ):
+        cluster.start_head()
+        outside = cluster.machine("outside", prefix=link.far).run(
+            "devices", "--address", cluster.address
+        )
+        assert outside.status == 1
+        assert "only from a machine of the cluster" in outside.err
+
+        agent = cluster.add_gpu_agent("a", prefix=link.far)
+        run = Trial(cluster, tmp_path, timeouts={"rejoin_s": 2})
+        agent.inject("load-hang-once")
+        process = run.start()
+        worker = agent.hanging_worker()
+        link.set("down")
+        worker.kill()  # Its step ends, and the result has no way back.
+        assert finish(process).status == 1
+        cut = run.rows()
+        assert all("left the cluster" in row["reason"] for row in cut)
+
+        link.set("up")
+        assert run.run("--resume", "--wait-for-devices", "3m").status == 0
+        assert [(row["status"], row["attempt"]) for row in run.rows()] == [("ok", 2)] * 2

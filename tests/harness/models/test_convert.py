@@ -1,0 +1,122 @@
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from agents.worker import tensors
+from agents.worker.errors import output_errors
+from harness.models.convert import Conversion, convert
+from harness.models.onnx_file import load_skeleton
+from harness.models.reference import cpu_session
+from tests import models
+
+X = np.random.default_rng(0).random((8, 64), np.float32)
+
+
+@pytest.fixture
+def converted(tmp_path):
+    def make(source, precision, feed=None, **options):
+        for name in ("out", "calibration"):
+            (tmp_path / name).mkdir()
+        tensors.save(tmp_path / "calibration" / "0.npz", feed or {"x": X})
+        convert(
+            source, Conversion(precision, **options), tmp_path / "calibration", tmp_path / "out"
+        )
+        return onnx.shape_inference.infer_shapes(onnx.load(tmp_path / "out" / "model.onnx"))
+
+    return make
+
+
+def input_type(model, node_name):
+    types = {
+        v.name: v.type.tensor_type.elem_type for v in [*model.graph.value_info, *model.graph.input]
+    }
+    return next(types[node.input[0]] for node in model.graph.node if node.name == node_name)
+
+
+def error(source, model, feed):
+    [want], [got] = cpu_session(source).run(None, feed), ReferenceEvaluator(model).run(None, feed)
+    assert got.dtype == want.dtype
+    return output_errors(got, want)["rel_error"]
+
+
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize(
+    ("precision", "code", "least", "most"),
+    [
+        ("fp16", TensorProto.FLOAT16, 1e-5, 2e-3),
+        ("bf16", TensorProto.BFLOAT16, 1e-3, 2e-2),
+        ("int8", TensorProto.FLOAT16, 2e-3, 3e-2),
+        ("fp8", TensorProto.FLOAT16, 1e-2, 1e-1),
+    ],
+)
+def test_each_precision_is_as_exact_as_its_format(
+    tmp_path, converted, external, precision, code, least, most
+):
+    source = models.dense(tmp_path / "m.onnx", opset=11, external=external)
+    model = converted(source, precision)
+    assert least < error(source, model, {"x": X}) < most
+    assert input_type(model, "activation") == code
+
+
+def test_quantization_is_in_tensorrts_form(tmp_path, converted):
+    model = converted(models.dense(tmp_path / "m.onnx"), "int8", unquantized_nodes=("second",))
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    activation, weight = (n for n in model.graph.node if n.op_type == "QuantizeLinear")
+    assert constants[activation.input[1]] == pytest.approx(X.max() / 127, rel=1e-3)
+    assert constants[weight.input[1]] == pytest.approx(
+        np.abs(models.weights(64, 64)).max(0) / 127, rel=1e-3
+    )
+    for node in (activation, weight):
+        assert constants[node.input[2]].dtype == np.int8
+        assert not constants[node.input[2]].any()
+    assert [input_type(model, n) for n in ("first", "second")] == [
+        TensorProto.FLOAT,
+        TensorProto.FLOAT16,
+    ]
+
+
+def test_named_nodes_stay_in_fp32(tmp_path, converted):
+    model = converted(models.dense(tmp_path / "m.onnx"), "fp16", fp32_nodes=("second",))
+    assert [input_type(model, n) for n in ("first", "second")] == [
+        TensorProto.FLOAT16,
+        TensorProto.FLOAT,
+    ]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        # A size of 4099 is no fp16 number.
+        """s = Shape(x) f = Cast<to = 1>(s) k = Constant<value = float[2] {1, 64.046875}>()
+           m = Mul(f, k) n = Cast<to = 7>(m) r = Relu(x) y = Resize(r, , , n)""",
+        """r = Relu(x) c = Constant<value = bool {1}>()
+           y = If(c) <then_branch = a () => (float[8, 64] t) { t = Add(r, x) },
+                      else_branch = b () => (float[8, 64] e) { e = Neg(r) }>""",
+        """big = Constant<value = float {-3e38}>() zero = Sub(x, x) masked = Mul(zero, big)
+           y = Add(x, masked)""",
+        "r = Relu(x) parts = SplitToSequence(r) y = ConcatFromSequence<axis = 0>(parts)",
+    ],
+    ids=["shape arithmetic", "subgraphs", "mask constant", "sequences"],
+)
+def test_graphs_that_a_plain_retyping_breaks(tmp_path, converted, body):
+    source = models.write(
+        tmp_path / "m.onnx", f"(float[batch, 64] x) => (float[?, ?] y) {{ {body} }}"
+    )
+    assert error(source, converted(source, "fp16"), {"x": X}) < 1e-3
+
+
+def test_the_overflowing_model_overflows(tmp_path, converted):
+    model = converted(models.kind(tmp_path, "overflow"), "fp16")
+    with np.errstate(all="ignore"):
+        assert np.isnan(ReferenceEvaluator(model).run(None, {"x": X[:, :8]})[0]).all()
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_skeleton_holds_no_weights_but_can_read_them(tmp_path, external):
+    skeleton = load_skeleton(models.dense(tmp_path / "m.onnx", external=external))
+    assert skeleton.model.ByteSize() < 1000
+    assert np.array_equal(
+        skeleton.values(skeleton.model.graph.initializer[0]), models.weights(64, 64)
+    )

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+
+from agents.cache import Bundle
+from agents.worker.errors import output_errors
+from harness.run.accuracy import judge, standard_of
+from harness.run.prepare import CaseFiles
+from tests import models
+from tests.jobs import planned
+
+WANT = np.array([[3.0, 4.0], [0.0, -1e-9]])
+NMS = """(float[1, 9, 4] boxes, float[1, 1, 9] scores) => (int64[n, 3] y) <int64 most = {5}> {
+    y = NonMaxSuppression(boxes, scores, most)
+}"""
+SCATTERED_BACK = """(float[n] x) => (float[n] y) {
+    at = NonZero(x) index = Transpose(at)
+    picked = GatherND(x, index) y = ScatterND(x, index, picked)
+}"""
+
+
+@pytest.fixture
+def verdict(tmp_path):
+    def judged(got, text=None, precision="fp16", dims=None, **accuracy):
+        path = (
+            models.write(tmp_path / "m.onnx", text) if text else models.dense(tmp_path / "m.onnx")
+        )
+        [job] = planned(path, precisions=precision, accuracy=accuracy, dims=dims or {})
+        return judge(
+            standard_of(job, CaseFiles(Bundle({}), "generated")), {"y": output_errors(got, WANT)}
+        )
+
+    return judged
+
+
+def test_the_errors():
+    errors = output_errors(np.array([[4.0, 3.0], [0.0, -1e-9]]), WANT)
+    assert (errors["max_abs_error"], errors["top1_agreement"], errors["nonfinite"]) == (1, 0.5, 0)
+    assert (errors["cosine"], errors["rel_error"]) == pytest.approx((24 / 25, 2**0.5 / 5))
+    assert (
+        output_errors(np.array([-np.inf, np.nan, 1]), np.array([-np.inf, 0, 1]))["nonfinite"] == 1
+    )
+    assert output_errors(np.zeros(2), np.ones(2))["cosine"] == 0
+    assert output_errors(np.array([1, 2]), np.array([1, 3]))["agreement"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("scale", "precision", "settings", "accuracy"),
+    [
+        (1.01, "fp32", {}, "failed"),
+        (1.01, "fp16", {}, "passed"),
+        (1.1, "fp16", {}, "failed"),
+        (1.1, "int8", {}, "passed"),
+        (np.nan, "int8", {}, "failed"),
+        (1.1, "fp16", {"max_rel_error": 0.2}, "passed"),
+        (
+            1.1,
+            "fp16",
+            {"max_rel_error": 0.2, "precisions": {"fp16": {"max_abs_error": 0.1}}},
+            "failed",
+        ),
+        (1.1, "fp16", {"max_rel_error": 0, "outputs": {"y": {"max_rel_error": 0.2}}}, "passed"),
+        (9, "fp16", {"outputs": {"*": {"ignore": True}}}, "not comparable"),
+        (9, "fp16", {"waive": "speed study"}, "waived"),
+    ],
+)
+def test_limits(verdict, scale, precision, settings, accuracy):
+    judged = verdict(WANT * scale, precision=precision, **settings)
+    assert (judged.columns["accuracy"], bool(judged.failure)) == (accuracy, accuracy == "failed")
+
+
+def test_another_shape_is_wrong_unless_the_data_decides_it(verdict):
+    assert "is 1x2, but the reference is 2x2" in verdict(WANT[:1]).failure
+    assert verdict(WANT[:1], NMS).columns["accuracy"] == "not comparable"
+    assert verdict(WANT[:1] * np.nan, NMS).columns["accuracy"] == "failed"
+
+
+def test_a_selection_that_is_scattered_back_is_compared(verdict):
+    assert verdict(WANT * 2, SCATTERED_BACK, dims={"n": 4}).columns["accuracy"] == "failed"

@@ -1,0 +1,84 @@
+import yaml
+
+from results.layers.compare import campaign_lines, compare_layers
+from tests.layers import chain, layer, node, profile
+
+NODES = chain("/a/Conv", "/a/Relu", "/b/Conv", "/b/Add", "/b/Relu", "/c/MatMul")
+
+
+def engine(times, nodes=NODES, **columns):
+    return profile([layer(name, ms) for name, ms in times.items()], nodes, **columns)
+
+
+def summary(comparison):
+    columns = ("name", "baseline_ms", "candidate_ms", "verdict")
+    return [tuple(chunk[c] for c in columns) for chunk in comparison.chunks[:-1]]
+
+
+def test_chunks_cover_the_same_nodes_however_they_were_fused():
+    ours = engine({"/a/Conv + /a/Relu": 4, "/b/Conv": 2, "/b/Add + /b/Relu": 1, "/c/MatMul": 1})
+    theirs = engine({"/a/Conv": 1, "/a/Relu": 1, "/b/Conv + /b/Add": 5, "/b/Relu": 1})
+    assert summary(compare_layers(ours, theirs)) == [
+        ("/a/Conv", 4, 2, "faster"),
+        ("/b/Conv", 3, 6, "slower"),
+        ("/c/MatMul", 1, None, "baseline only"),
+    ]
+
+
+def test_a_chunk_of_the_candidate_alone_keeps_its_place():
+    ours = engine({"/a/Conv": 1, "/b/Conv": 1})
+    theirs = engine({"/a/Conv": 1.01, "/a/Relu": 1, "/b/Conv": 1})
+    verdicts = [chunk[-1] for chunk in summary(compare_layers(ours, theirs))]
+    assert verdicts == ["same", "candidate only", "same"]
+
+
+def test_a_recomputed_mask_does_not_join_every_attention_into_one_chunk():
+    names = [f"/{n}/{operator}" for n in range(3) for operator in ("Softmax", "MatMul")]
+    nodes = chain("/Where", *names)
+    ours = engine({name + " + /Where" * ("Soft" in name): 1 for name in names}, nodes)
+    assert [chunk[1:3] for chunk in summary(compare_layers(ours, ours))] == [(1, 1)] * 6
+
+
+def test_times_that_overlap_are_unclear():
+    ours = profile([layer("/a/Conv", 2, samples_ms=[1, 1, 2, 3, 3])], NODES, precision="fp16")
+    theirs = profile([layer("/a/Conv", 2.5, samples_ms=[2, 2, 2.5, 3, 3])], NODES, precision="int8")
+    comparison = compare_layers(ours, theirs)
+    assert comparison.chunks[0]["verdict"] == "unclear" and not comparison.keep_unquantized
+
+
+def test_advice_names_the_weighted_nodes_that_int8_slows_whichever_is_the_baseline():
+    nodes = [*NODES, node("/s/MatMul", "MatMul", "/c/MatMul_output_0", "x")]
+    half = engine({"/a/Conv + /a/Relu": 2, "/b/Conv": 2, "/s/MatMul": 1}, nodes, precision="fp16")
+    times = {"x_int8_0_Q": 2, "/a/Conv + /a/Relu": 1, "/b/Conv": 1, "/s/MatMul": 2}
+    eight = engine(times, nodes, precision="int8")
+    for comparison in (compare_layers(half, eight), compare_layers(eight, half)):
+        assert [chunk["name"] for chunk in comparison.slowed] == ["/a/Conv", "/s/MatMul"]
+        text = "\n".join(["models:", "  - path: m.onnx", *campaign_lines(comparison)])
+        assert yaml.safe_load(text)["models"][0]["keep_unquantized"] == ["/a/Conv"]
+    assert compare_layers(half, eight).chunks[0]["candidate_reformat_ms"] == 2
+
+
+def test_int8_is_not_blamed_for_a_slower_device():
+    half = engine({"/a/Conv": 1}, precision="fp16")
+    comparison = compare_layers(half, engine({"/a/Conv": 2}, precision="int8", device="b/gpu0"))
+    assert not comparison.slowed and "so does device" in comparison.notes[0]
+
+
+def numbered(first, sizes):
+    return profile([layer(f"Conv_{first + i}", size=size) for i, size in enumerate(sizes)])
+
+
+def test_renumbered_exports_are_paired_by_order_and_size():
+    comparison = compare_layers(numbered(0, [8, 4, 2]), numbered(1, [8, 5, 4, 2]))
+    pairs = [(chunk["baseline_nodes"], chunk["candidate_nodes"]) for chunk in comparison.chunks]
+    assert pairs[:-1] == [
+        ("Conv_0", "Conv_1"),
+        (None, "Conv_2"),
+        ("Conv_1", "Conv_3"),
+        ("Conv_2", "Conv_4"),
+    ]
+
+
+def test_without_sizes_only_a_perfect_order_is_trusted():
+    assert not compare_layers(numbered(0, [None] * 3), numbered(9, [None] * 3)).unpaired
+    assert len(compare_layers(numbered(0, [None] * 3), numbered(9, [None] * 4)).unpaired) == 7
