@@ -1,0 +1,51 @@
+"""The memory of an agent on a simulated AGX Orin.
+
+    python -m benchmarks.agent_memory
+
+The peak of its processes' proportional set sizes, during a campaign over the GPU and both DLA
+cores. The worker that builds and times is left out: its size is TensorRT's and the model's.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from tests import models
+from tests.clusters import Cluster
+from tests.commands import finish, write_campaign
+from tests.jetsons import board
+
+
+def megabytes(processes: list[psutil.Process]) -> float:
+    total = 0
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if not any(word.endswith("entry.py") for word in process.cmdline()):
+                total += process.memory_full_info().pss
+    return total / 1e6
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name, contextlib.closing(Cluster(Path(name))) as cluster:
+        folder = Path(name)
+        cluster.start_head()
+        orin = cluster.machine("orin", board(folder / "root", "agx-orin"))
+        assert finish(cluster.join("orin")).status == 0
+        path = models.dense(folder / "m.onnx")
+        campaign = write_campaign(folder, models=[path], precisions="fp16", runtimes="default")
+        idle = peak = megabytes(orin.processes())
+        run = cluster.head.start("run", campaign, "--address", cluster.address)
+        while run.poll() is None:
+            peak = max(peak, megabytes(orin.processes()))
+            time.sleep(0.2)
+        assert finish(run).status == 0
+    print(f"idle: {idle:.0f} MB; peak during the run: {peak:.0f} MB")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+# Copy it to .github/workflows/. The runner is your own, and can reach the head.
+name: nightly benchmark
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+    inputs:
+      accept:
+        description: Make this run the baseline, and measure nothing
+        required: false
+
+permissions:
+  contents: read
+
+concurrency: trtfleet-nightly
+
+jobs:
+  gate:
+    runs-on: [self-hosted, linux] # With trtfleet installed, and the cluster's token.
+    timeout-minutes: 360
+    env:
+      TRTFLEET_STORE: /var/lib/trtfleet/store # The history, so outside the checkout.
+      ACCEPT: ${{ inputs.accept }}
+    steps:
+      - uses: actions/checkout@v4
+      - name: Accept
+        if: inputs.accept
+        run: trtfleet check --accept "$ACCEPT"
+      - name: Measure and judge
+        if: ${{ !inputs.accept }}
+        run: >-
+          trtfleet run nightly.yaml --address lab-head:6379 --fleet fleet.yaml
+          --wait-for-devices 10m --deadline 5h
+          --check --junit trtfleet-junit.xml --summary "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() && !inputs.accept }}
+        with:
+          name: trtfleet-junit
+          path: trtfleet-junit.xml
