@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, field, replace
 from typing import Any, Generator, Optional, Sequence
 
 from agents.worker.contract import Fault, Job, Outcome
+from agents.worker.timing.stopping import why_enough
 
 BUILT_ONLY = "built only, as asked"
 # How many of a device's jobs take turns. More would spread drift further, and delay the first rows.
 JOBS_IN_TURN = 4
 # Faults that trying again cannot mend.
 FINAL = (Fault.MODEL, Fault.SHAPE, Fault.UNSUPPORTED)
-# Plain launches and CPUs vary far more from process to process than CUDA graphs do.
-_PASSES_WITH_GRAPHS, _PASSES_WITHOUT = 3, 5
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,25 @@ class Verdict:
 
 
 @dataclass
-class Findings:
-    """All that is known of a job so far. `engine` aside, the dictionaries are keyed by case."""
+class Build:
+    """One engine, and its accuracy check at each case."""
 
-    engine: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, Any]
     checks: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+@dataclass
+class Findings:
+    """All that is known of a job so far. The dictionaries are keyed by case.
+
+    A case's passes go round the builds, so that drift is not taken for a difference between them.
+    """
+
+    builds: list[Build] = field(default_factory=list)
     passes: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    repeats: dict[str, int] = field(default_factory=dict)
+    energy: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    paced: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     layers: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -49,9 +62,22 @@ class Member:
     job: Job
     found: Findings
 
-    def open(self) -> Job:
+    def open(self, build: int = 0) -> Job:
         cases = tuple(case for case in self.job.cases if case.id not in self.found.verdicts)
-        return replace(self.job, cases=cases, engine=self.found.engine.get("engine"))
+        recipe, builds = self.job.recipe, self.found.builds
+        if build:
+            recipe = replace(recipe, build=f"{recipe.build}-{build}")
+        engine = builds[build].facts["engine"] if build < len(builds) else None
+        return replace(self.job, cases=cases, recipe=recipe, engine=engine)
+
+    def lacking(self) -> dict[str, int]:
+        """The cases that need another pass, and how many each has."""
+        passes = {case.id: self.found.passes.setdefault(case.id, []) for case in self.open().cases}
+        return {
+            case: len(done)
+            for case, done in passes.items()
+            if not why_enough(done, self.job.budget, self.job.builds)
+        }
 
     def end(self, verdict: Verdict) -> None:
         self.found.verdicts.update({case.id: verdict for case in self.open().cases})
@@ -69,27 +95,23 @@ Attempt = Generator[Step, Outcome, Optional[Outcome]]
 
 def attempt(team: Sequence[Member]) -> Attempt:
     """Yield each step that is lacking, and take its outcome. Return one that fails as a whole."""
-    for member in team:
-        failure = yield from _build_and_check(member)
+    leader = team[0]
+    for member, build in itertools.product(team, range(leader.job.builds)):
+        failure = yield from _build_and_check(member, build)
         if failure and len(team) > 1:
             return replace(failure, error=f"{member.job.device}: {failure.error}")
         if failure:
             return failure
-    leader = team[0]
-    while not leader.job.build_only and _intact(team):
-        passes = [m.found.passes.setdefault(case.id, []) for m in team for case in m.open().cases]
-        graphs = all(one["cuda_graph"] for each in passes for one in each)
-        wanted = leader.job.budget.passes or (_PASSES_WITH_GRAPHS if graphs else _PASSES_WITHOUT)
-        if len(passes[0]) >= wanted:
-            break
-        job = replace(leader.open(), companions=tuple(member.open() for member in team[1:]))
-        timed = yield from _step(leader, Step("time", f"pass {len(passes[0]) + 1}", job))
-        if timed.error:
-            return timed
-        for member in team:
-            for case in member.open().cases:
-                if case.id in timed.cases:
-                    member.found.passes[case.id].append(timed.cases[case.id])
+    if not leader.job.build_only:
+        failure = yield from _time(team)
+        if failure:
+            return failure
+        if leader.job.energy:
+            yield from _beside(leader, "energy", leader.found.energy, 1)
+        if leader.job.pace:
+            budget = leader.job.budget
+            passes = budget.passes or budget.min_passes
+            yield from _beside(leader, "paced", leader.found.paced, passes)
     if leader.job.layers and leader.open().cases:
         yield from _profile(leader)
     if leader.job.build_only:
@@ -102,21 +124,76 @@ def give_up(team: Sequence[Member], failure: Outcome) -> None:
         member.end(Verdict.of(failure.error or "", failure.fault or Fault.MODEL))
 
 
-def _build_and_check(member: Member) -> Attempt:
-    found = member.found
-    built = yield from _step(member, Step("build", "build", member.open()))
+def _build_and_check(member: Member, index: int) -> Attempt:
+    found, which = member.found, f" {index + 1}" * (member.job.builds > 1)
+    built = yield from _step(member, Step("build", f"build{which}", member.open(index)))
     if built.error:
         return built
-    if built.facts["engine"] != found.engine.get("engine") or not found.checks:
+    if built.facts["engine"] != member.open(index).engine or not found.builds[index].checks:
         # Passes of another build of the engine would not be of the engine that was checked.
-        found.engine, found.checks, found.passes = dict(built.facts), {}, {}
+        found.builds[index:] = [Build(dict(built.facts))]
+        found.passes, found.repeats = {}, {}
         if not member.job.build_only:
-            checked = yield from _step(member, Step("check", "check", member.open()))
+            checked = yield from _step(member, Step("check", f"check{which}", member.open(index)))
             if checked.error:
                 return checked
-            found.engine.update(checked.facts)
-            found.checks = checked.cases
+            found.builds[index].facts.update(checked.facts)
+            found.builds[index].checks = checked.cases
     return None
+
+
+def _time(team: Sequence[Member]) -> Attempt:
+    leader = team[0]
+    while _intact(team):
+        lacking = {case: done for member in team for case, done in member.lacking().items()}
+        if not lacking:
+            break
+        number = min(lacking.values())
+        build = number % leader.job.builds
+        job, *companions = (member.open(build) for member in team)
+        # A team has one case a member, and times them all for as long as any lacks a pass.
+        due = {case for case, done in lacking.items() if done % leader.job.builds == build}
+        cases = tuple(case for case in job.cases if companions or case.id in due)
+        job = replace(job, cases=cases, companions=tuple(companions))
+        timed = yield from _step(leader, Step("time", f"pass {number + 1}", job))
+        if timed.error:
+            return timed
+        for member in team:
+            for case in member.open().cases:
+                if case.id in timed.cases:
+                    _keep_or_repeat(member, case.id, timed.cases[case.id])
+    return None
+
+
+def _keep_or_repeat(member: Member, case: str, timed: dict[str, Any]) -> None:
+    found = member.found
+    if timed.get("disturbed") and found.repeats.get(case, 0) < member.job.budget.max_repeats:
+        found.repeats[case] = found.repeats.get(case, 0) + 1
+        found.log.append(f"{case}: the pass was {timed['disturbed']}, and is measured again\n")
+    else:
+        found.passes[case].append(timed)
+
+
+def _beside(
+    member: Member, step: str, results: dict[str, list[dict[str, Any]]], passes: int
+) -> Generator[Step, Outcome, None]:
+    """A measurement beside the latency, which stands even if this fails."""
+    job, repeats = member.open(), member.job.budget.max_repeats
+    results.update({case.id: [] for case in job.cases})
+    number = 0
+    while job.cases and number < passes:
+        if job.pace:
+            job = replace(job, pace=replace(job.pace, seed=number))
+        label = f"{step} pass {number + 1}"
+        outcome = yield Step(step, label, job)
+        member.found.log += [f"=== {label}\n{outcome.log}"] * bool(outcome.log)
+        if repeats and any(each["disturbed"] for each in outcome.cases.values()):
+            repeats -= 1
+            continue
+        for case in job.cases:
+            trouble = outcome.error or outcome.case_errors.get(case.id)
+            results[case.id].append({"trouble": trouble} if trouble else outcome.cases[case.id])
+        number = passes if outcome.error else number + 1
 
 
 def _profile(member: Member) -> Generator[Step, Outcome, None]:

@@ -34,8 +34,7 @@ def engine_key(job: Job) -> dict[str, Any]:
 
 def run_step(step: str, job: Job, python: str, timeout_s: float) -> Outcome:
     """Never raises for a fault of the job or of the disk: those are outcomes."""
-    if step == "time":
-        timeout_s += len(job.cases) * job.budget.least_s
+    timeout_s += len(job.cases) * _timed_s(job).get(step, 0)
     try:
         cache = Cache()
         cache.pin(_digests(job))
@@ -45,6 +44,15 @@ def run_step(step: str, job: Job, python: str, timeout_s: float) -> Outcome:
             return _in_worker(cache, step, job, python, timeout_s, output)
     except OSError as error:
         return Outcome(error=f"the host's cache cannot be written: {error}", fault=Fault.DISK)
+
+
+def _timed_s(job: Job) -> dict[str, float]:
+    """The steps that time the device, and how long each is meant to take at one shape."""
+    return {
+        "time": job.budget.most_s,
+        "energy": 2 * job.budget.energy_s,
+        "paced": 2 * job.pace.duration_s if job.pace else 0,
+    }
 
 
 def _digests(job: Job) -> list[str]:
@@ -92,7 +100,7 @@ def _in_worker(
     if not job.recipe.builder.tf32:
         # TensorRT-RTX computes in TF32 even with the builder flag cleared, but it obeys this.
         environment[_TF32] = "0"
-    alone = target.shares_module or (target.kind == "cpu" and step == "time")
+    alone = target.shares_module or (target.kind == "cpu" and step in _timed_s(job))
     with contextlib.ExitStack() as stack:
         locks = [
             stack.enter_context(device_lock(target.uuid or target.kind)),

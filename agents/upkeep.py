@@ -27,7 +27,7 @@ def list_cache() -> list[dict[str, Any]]:
                 {
                     "digest": folder.name,
                     "kind": _kind(folder, recipes.get(folder.name, {})),
-                    "bytes": _size(folder) + _size(cache.kernels / folder.name),
+                    "bytes": _size(folder) + sum(map(_size, _kernels(cache, folder.name))),
                     "idle_s": max(0.0, time.time() - folder.stat().st_mtime),
                     "in_use": folder.name in pinned,
                 }
@@ -45,13 +45,19 @@ def prune(limit_bytes: int) -> dict[str, int]:
         for entry in entries:
             if kept > limit_bytes and not entry["in_use"]:
                 cache.discard(cache.bundles / entry["digest"])
-                (cache.kernels / entry["digest"]).unlink(missing_ok=True)
+                for path in _kernels(cache, entry["digest"]):
+                    path.unlink(missing_ok=True)
                 kept -= entry["bytes"]
     for path, digest, _ in _memos(cache):
         if not (cache.bundles / digest).exists():
             path.unlink(missing_ok=True)
     in_use = sum(entry["bytes"] for entry in entries if entry["in_use"])
     return {"freed_bytes": before - kept, "kept_bytes": kept, "in_use_bytes": in_use}
+
+
+def _kernels(cache: Cache, digest: str) -> list[Path]:
+    """An engine's compiled kernels, and those of its rebuilds."""
+    return list(cache.kernels.glob(f"{digest}*"))
 
 
 def files_of(digest: str) -> dict[str, int] | None:

@@ -63,8 +63,27 @@ def supports_percentile(samples: int, rank: int) -> bool:
     return samples * (100 - rank) >= _TAIL_SAMPLES * 100
 
 
-def latency_columns(passes: Sequence[Sequence[float]], batch: int) -> dict[str, float | int | None]:
-    latency = estimate([float(np.median(samples)) for samples in passes])
+def spreads(builds: Sequence[Sequence[float]]) -> tuple[float | None, float]:
+    """Standard deviations in percent, between builds and within them, of as many medians each.
+
+    Passes scatter the builds' means too, and that part is taken out of the first.
+    """
+    logs = np.log(builds)
+    within = float(logs.var(axis=1, ddof=1).mean())
+    if len(logs) < 2:
+        return None, 100 * math.sqrt(within)
+    between = float(logs.mean(axis=1).var(ddof=1)) - within / logs.shape[1]
+    return 100 * math.sqrt(max(between, 0)), 100 * math.sqrt(within)
+
+
+def latency_columns(
+    passes: Sequence[Sequence[float]], batch: int, builds: int = 1
+) -> dict[str, float | int | None]:
+    """With several `builds`, which the passes went round in turn, each build is one observation."""
+    medians = [float(np.median(samples)) for samples in passes]
+    if builds > 1:
+        medians = [estimate(medians[build::builds]).value for build in range(builds)]
+    latency = estimate(medians)
     low, high = latency.interval()
     pooled = np.concatenate(passes)
     # Each pass weighs the same here too, though a fast one fits in more iterations.

@@ -147,31 +147,65 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Budget:
-    """How long one pass warms up at one shape, and how long it then samples."""
+    """How a shape is timed. `warmup_s`, `seconds` and `passes` adapt unless they are given."""
 
-    warmup_s: float = 0.2
-    seconds: float = 0.5
+    warmup_s: float | None = None
+    seconds: float | None = None
     min_iterations: int = 5
-    max_iterations: int = 10_000
+    max_iterations: int | None = None
     cuda_graph: bool = True
     streams: int = 1
     idle_s: float = 0
     passes: int | None = None
+    cold_l2: bool = False
+    transfers: bool = True
+    telemetry: bool = True
+    interval_pct: float = 1
+    limit_s: float = 10
+    energy_s: float = 4
+    window_s: float = 0.03
+    max_warmup_s: float = 1
+    min_seconds: float = 0.1
+    max_seconds: float = 0.5
+    wanted_iterations: int = 100  # Three passes of them support a 99th percentile.
+    min_passes: int = 3
+    max_repeats: int = 2
 
     @property
-    def least_s(self) -> float:
-        return self.warmup_s + self.seconds + self.idle_s * (self.min_iterations + 3)
+    def most_s(self) -> float:
+        """The longest that a pass takes at one shape, slow inferences aside."""
+        warmup = self.max_warmup_s if self.warmup_s is None else self.warmup_s
+        sampling = self.max_seconds if self.seconds is None else self.seconds
+        return warmup + sampling + self.idle_s * (self.min_iterations + 3)
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Requests of one sample each, as an application sends them."""
+
+    sources: int
+    fps: float
+    arrivals: str = "staggered"
+    seconds: float = 5
+    seed: int = 0
+
+    @property
+    def duration_s(self) -> float:
+        """Long enough to see whether a queue grows from frame to frame."""
+        return max(self.seconds, 10 / self.fps)
 
 
 @dataclass(frozen=True)
 class Case:
-    """One set of shapes to check and time."""
+    """One set of shapes to check and time. Cases of one `family` differ in their batch alone."""
 
     id: str
     shapes: Shapes
     inputs: str
     reference: str | None = None
     profile_index: int = 0
+    batch: int = 1
+    family: str = ""
 
 
 @dataclass(frozen=True)
@@ -187,7 +221,10 @@ class Job:
     engine: str | None = None
     device: str = ""
     build_only: bool = False
+    builds: int = 1
     layers: bool = False
+    energy: bool = False
+    pace: Pace | None = None
     verbose: bool = False
     raw_inputs: bool = False  # No ONNX file tells their types, so inputs are bytes, or absent.
     companions: tuple[Job, ...] = ()
@@ -238,6 +275,7 @@ def job_from_json(raw: dict[str, Any]) -> Job:
     job["target"] = Target(**raw["target"])
     job["recipe"] = Recipe(**recipe)
     job["budget"] = Budget(**raw["budget"])
+    job["pace"] = raw["pace"] and Pace(**raw["pace"])
     job["cases"] = tuple(Case(**{**c, "shapes": tupled(c["shapes"])}) for c in raw["cases"])
     job["companions"] = tuple(map(job_from_json, raw["companions"]))
     return Job(**job)

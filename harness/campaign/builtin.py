@@ -22,7 +22,7 @@ def demo_campaign(model: Path, devices: list[str] | None) -> Campaign:
         },
         "precisions": ["fp32", "fp16"],
         "devices": devices,
-        "timing": {"warmup_s": 0.03, "seconds": 0.15},
+        "timing": {"warmup_s": 0.03, "seconds": 0.15, "limit_s": 0, "max_repeats": 0},
     }
     return validate(raw, model.parent, {("devices",): "--devices"})
 

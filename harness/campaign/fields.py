@@ -49,9 +49,10 @@ def check_tags(tags: dict[str, str]) -> dict[str, str]:
     return tags
 
 
-def _one_of(what: str, literal: Any) -> BeforeValidator:
+def _one_of(what: str, literal: Any, spellings: dict[str, str] | None = None) -> BeforeValidator:
     def check(value: Any) -> str:
         choice = str(value).strip().lower()
+        choice = (spellings or {}).get(choice, choice)
         if choice not in get_args(literal):
             raise ValueError(unknown(what, str(value), get_args(literal)))
         return choice
@@ -105,6 +106,8 @@ _LayerType = Literal["fp32", "fp16", "bf16", "int8", "int32"]
 _Constraints = Literal["none", "prefer", "obey"]
 _Pool = Literal["dla_sram", "dla_local_dram", "dla_global_dram", "tactic_dram", "tactic_shared"]
 _Clocks = Literal["locked", "dynamic"]
+_Preset = Literal["quick", "default", "thorough", "sustained"]
+_Arrivals = Literal["staggered", "synchronised", "poisson"]
 
 Precision = Annotated[_Precision, _one_of("precision", _Precision)]
 Backend = Annotated[_Backend, _one_of("backend", _Backend)]
@@ -116,6 +119,10 @@ LayerType = Annotated[_LayerType, _one_of("layer precision", _LayerType)]
 Constraints = Annotated[_Constraints, _one_of("kind of constraints", _Constraints)]
 Pool = Annotated[_Pool, _one_of("memory pool", _Pool)]
 Clocks = Annotated[_Clocks, _one_of("state of the clocks", _Clocks)]
+Preset = Annotated[_Preset, _one_of("preset", _Preset)]
+Arrivals = Annotated[
+    _Arrivals, _one_of("kind of arrivals", _Arrivals, {"synchronized": "synchronised"})
+]
 PROFILE_MODES: tuple[str, ...] = get_args(_ProfileMode)
 
 Shape = Annotated[tuple[int, ...], BeforeValidator(_shape)]

@@ -34,6 +34,7 @@ from harness.campaign.fields import (
     Shape,
     Shapes,
 )
+from harness.campaign.timing import Paced, Timing, check_together
 from harness.errors import InputError, unknown
 
 _SOME = Field(min_length=1)
@@ -73,25 +74,6 @@ class Values(Section):
             raise ValueError("give either `range: [LOW, HIGH]`, `value` or `file`")
         if self.range and self.range[0] > self.range[1]:
             raise ValueError("the range's first number is above its second; swap them")
-        return self
-
-
-class Timing(Section):
-    passes: Annotated[int, Field(ge=2, le=1000)] | None = None
-    warmup_s: NonNegativeFloat = 0.2
-    seconds: NonNegativeFloat = 0.5
-    min_iterations: PositiveInt = 5
-    max_iterations: PositiveInt = 10_000
-    cuda_graph: bool = True
-    streams: Annotated[int, Field(ge=1, le=64)] = 1
-    idle_s: Annotated[float, Field(ge=0, le=3600)] = 0
-
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
-        if {"min_iterations", "max_iterations"} <= self.model_fields_set and (
-            self.min_iterations > self.max_iterations
-        ):
-            raise ValueError("min_iterations is above max_iterations")
         return self
 
 
@@ -190,6 +172,9 @@ class Settings(Section):
     require: Requirements = Requirements()
     whole_module: bool = False
     build_only: bool = False
+    rebuilds: Annotated[int, Field(ge=1, le=100)] = 1
+    energy: bool = False
+    paced: Paced = Paced()
     layers: bool = False
     notes: Words = Field(default_factory=list)
     seed: NonNegativeInt = 0
@@ -248,6 +233,15 @@ class CampaignSpec(Settings):
             if key in ModelSpec.model_fields and key not in cls.model_fields:
                 raise InputError(f"'{key}' is about one model. Move it under `models`", (key,))
         return given
+
+    @model_validator(mode="after")
+    def _timing_fits(self) -> Self:
+        for index, model in enumerate(map(self.effective, self.models)):
+            try:
+                check_together(model.timing, model.paced, model.whole_module)
+            except InputError as error:
+                raise InputError(str(error), ("models", index, *error.at)) from None
+        return self
 
     def effective(self, model: ModelSpec) -> ModelSpec:
         """The model with the campaign's settings filled in. Sections merge key by key."""

@@ -102,8 +102,17 @@ def run(
     fleet: o.FleetFile = None,
     wait_for_devices: o.Wait = None,
     deadline: o.Deadline = None,
+    preset: o.Preset = None,
+    interval: o.Interval = None,
     passes: o.Passes = None,
     seconds: o.Seconds = None,
+    streams: o.Streams = None,
+    cold_l2: o.ColdL2 = False,
+    rebuilds: o.Rebuilds = None,
+    energy: o.Energy = False,
+    sources: o.Sources = None,
+    fps: o.Fps = None,
+    arrivals: o.Arrivals = None,
     layers: o.Layers = False,
     build_timeout: o.BuildTimeout = None,
     step_timeout: o.StepTimeout = None,
@@ -224,6 +233,8 @@ def tell_run(rows: list[Row], store: Path) -> None:
     # The rows of one engine share its build time.
     jobs = {(r["device"], r["runtime"], r["model"], r["build_s"]): r["engine_cached"] for r in rows}
     cached = Counter(jobs.values())
+    rebuilt = {(r["device"], r["runtime"], r["model"], r["build_s"]): r["builds"] for r in rows}
+    cached[False] += sum(builds - 1 for builds in rebuilt.values() if builds)
     say(f"Run {rows[0]['run_id']} in {store}: {counted(rows)}")
     say(f"Engines: {cached[False]} built, {cached[True]} from the cache")
 

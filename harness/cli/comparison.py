@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.text import Text
 
 from harness.cli.options import Format
-from harness.cli.output import cell, emit, escaped, printable, table
+from harness.cli.output import cell, emit, escaped, percent, printable, table
 from harness.cli.remarks import imported
-from harness.cli.views import LATENCY, Footnotes, grouped, in_use, percent, short, spread, styled
+from harness.cli.views import LATENCY, Footnotes, grouped, in_use, short, spread, styled
 from results.decide import summary as summaries
 from results.decide.compare import case_columns, describe
 from results.decide.summary import Summary, summarize

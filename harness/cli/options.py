@@ -76,8 +76,21 @@ Engines = Annotated[
     _text("--engines", "per-profile|multi-profile", "An engine for each profile, or one."),
 ]
 Layers = Annotated[bool, Option("--layers", help="Time each layer too, in a pass of its own.")]
-Passes = Annotated[str | None, _text("--passes", "N", "Fresh processes that time each engine.")]
-Seconds = Annotated[str | None, _text("--seconds", "S", "Sampling time for each shape and pass.")]
+Preset = Annotated[str | None, _text("--preset", "NAME", "quick, default, thorough or sustained.")]
+Interval = Annotated[
+    str | None, _text("--interval", "PERCENT", "Measure until the interval is this narrow (±).")
+]
+Passes = Annotated[str | None, _text("--passes", "N", "Fix the number of processes that time it.")]
+Seconds = Annotated[
+    str | None, _text("--seconds", "S", "Fix each pass's sampling time at a shape.")
+]
+Streams = Annotated[str | None, _text("--streams", "N", "Inferences under way at once.")]
+ColdL2 = Annotated[bool, Option("--cold-l2", help="Flush the GPU's L2 before each inference.")]
+Rebuilds = Annotated[str | None, _text("--rebuilds", "N", "Build each engine N times, uncached.")]
+Energy = Annotated[bool, Option("--energy", help="Measure the energy of an inference too.")]
+Sources = Annotated[str | None, _text("--sources", "N", "Serve N paced sources too, with --fps.")]
+Fps = Annotated[str | None, _text("--fps", "F", "Requests a second from each source.")]
+Arrivals = Annotated[str | None, _text("--arrivals", "KIND", "staggered, synchronised or poisson.")]
 BuildTimeout = Annotated[str | None, _text("--build-timeout", "TIME", "How long a build may take.")]
 StepTimeout = Annotated[
     str | None, _text("--step-timeout", "TIME", "How long a check or a pass may take.")

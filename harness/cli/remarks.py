@@ -32,7 +32,8 @@ def remarks(row: Record) -> Iterator[str]:
         "temperature_c": "{:.0f} °C",
         "gpu_clock_mhz": "GPU at {:.0f} MHz",
     }
-    if read := [form.format(row[c]) for c, form in readings.items() if row.get(c) is not None]:
+    read = [form.format(row[c]) for c, form in readings.items() if row.get(c) is not None]
+    if read and (row["family"] == "jetson" or row["throttle_reasons"]):
         yield f"while timed: {', '.join(read)}"
     if row["status"] == "failed" and row.get("log"):
         yield f"log, in the store: {row['log']}"

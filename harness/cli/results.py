@@ -18,6 +18,9 @@ def show(
     reproduce: Annotated[
         bool, typer.Option("--reproduce", help="Print each TensorRT row's trtexec command.")
     ] = False,
+    details: Annotated[
+        bool, typer.Option("--details", help="Print copies, start-up times and sensors too.")
+    ] = False,
     store: o.StorePath = o.DEFAULT_STORE,
     output: o.Output = o.Format.TABLE,
 ) -> None:
@@ -45,7 +48,7 @@ def show(
         if not any(command.words for _, command in commands):
             raise NothingToDo("no row has a trtexec command: only TensorRT rows that ran do")
         return
-    show_measurements(rows, output)
+    show_measurements(rows, output, details)
     if not rows:
         raise NothingToDo("no row matches" if where else f"{store} has no rows yet")
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from rich.console import Console
 from rich.text import Text
 
+from harness.cli.extras import DETAILS, EXTRAS, Extra
 from harness.cli.options import Format
-from harness.cli.output import Record, emit, printable, table
+from harness.cli.output import Record, emit, percent, printable, table
 from harness.cli.remarks import heading, remarks
 from results.shapes import format_shape, parse_spec
 
@@ -43,7 +44,9 @@ class Footnotes:
             console.print(Text(printable(f"[{number}] {text}"), "dim"))
 
 
-def show_measurements(rows: Sequence[Record], output: Format) -> None:
+def show_measurements(rows: Sequence[Record], output: Format, details: bool = False) -> None:
+    extras = [*EXTRAS, *(DETAILS if details else ())]
+
     def draw(console: Console) -> None:
         numbers = ["median ms", "±95%", "p99 ms", "samples/s"]
         _by_device(
@@ -51,10 +54,12 @@ def show_measurements(rows: Sequence[Record], output: Format) -> None:
             rows,
             numbers,
             lambda row: [row["median_ms"], spread(row), row["p99_ms"], row["samples_per_s"]],
+            extras,
         )
 
     columns = [*_CASE, *LATENCY, "p99_ms", "samples_per_s", "status", "reason", "notes"]
-    emit(rows, output, [*columns, *in_use(rows)], draw)
+    more = [column for extra in extras if any(map(extra.title, rows)) for column in extra.columns]
+    emit(rows, output, [*columns, *in_use(rows), *more], draw)
 
 
 def show_commands(commands: Sequence[tuple[Record, Command]], output: Format) -> None:
@@ -96,6 +101,7 @@ def _by_device(
     rows: Sequence[Record],
     headers: list[str],
     values: Callable[[Record], list[Any]],
+    extras: Sequence[Extra] = (),
 ) -> None:
     several_runs = len({row.get("run_id") for row in rows}) > 1
     for title, group in grouped(rows, lambda row: heading(row, several_runs)).items():
@@ -115,6 +121,20 @@ def _by_device(
         console.print(table(["precision", "profile", "shapes", *headers, "status"], lines, numbers))
         notes.print(console)
         console.print()
+        for extra in extras:
+            _print_extra(console, group, extra)
+
+
+def _print_extra(console: Console, rows: Sequence[Record], extra: Extra) -> None:
+    for title, group in grouped(rows, extra.title).items():
+        if title:
+            names = ["precision", "profile", "shapes", *extra.columns.values()]
+            lines = [
+                [row["precision"], row["profile"], short(row), *extra.cells(row)] for row in group
+            ]
+            console.print(Text(title, "italic"))
+            console.print(table(names, lines, extra.columns.values()))
+            console.print()
 
 
 def grouped(rows: Sequence[Each], key: Callable[[Each], Any]) -> dict[Any, list[Each]]:
@@ -134,15 +154,6 @@ def short(row: Record) -> str:
 
 def spread(row: Record) -> str | None:
     return percent(row["median_ms"], row["median_high_ms"])
-
-
-def percent(value: float | None, high: float | None) -> str | None:
-    if value is None or high is None:
-        return None
-    if high >= 1.5 * value:  # The interval is one of ratios, which a wide ± would misstate.
-        return f"\N{MULTIPLICATION SIGN}/÷{high / value:.{1 if high < 10 * value else 0}f}"
-    percent = max((high / value - 1) * 100, 0.01)  # Less would print as no interval at all.
-    return f"±{percent:.{2 if percent < 0.1 else 1 if percent < 10 else 0}f}%"
 
 
 def styled(word: str) -> Text:

@@ -57,6 +57,28 @@ class PlannedJob:
     team: str | None = None
     build: str | None = None  # A new value makes the engine be built anew.
 
+    @property
+    def builds(self) -> int:
+        """Only TensorRT chooses its kernels by timing them, and so builds differently each time."""
+        built = self.places[0].backend == "tensorrt" and not self.model.spec.engine
+        return self.model.spec.rebuilds if built else 1
+
+    @property
+    def metered(self) -> bool:
+        device = self.places[0].device
+        sensor = device.kind != "cpu" or device.family == "jetson"
+        return self.model.spec.energy and sensor and not self.team
+
+    def _left_out(self) -> Iterator[str]:
+        spec = self.model.spec
+        if self.builds != spec.rebuilds:
+            yield "not rebuilt, as TensorRT builds nothing here"
+        if spec.energy and not self.metered:
+            why = "a module's devices share one sensor" if self.team else "a CPU has no sensor"
+            yield f"no energy, as {why}"
+        if spec.paced.sources and self.team:
+            yield "not paced, as requests go to one device"
+
     def columns(self, measurement: Measurement, place: Place | None = None) -> dict[str, Any]:
         spec, facts, shapes = self.model.spec, self.model.facts, measurement.shapes
         where = (place or self.places[0]).columns()
@@ -81,7 +103,7 @@ class PlannedJob:
             "shapes": format_spec(shapes),
             "batch": None if self.model.opaque else facts.batch(shapes),
             "dims": json.dumps(_dims(self.model, shapes)),
-            "notes": "; ".join(spec.notes) or None,
+            "notes": "; ".join([*spec.notes, *(() if verdict else self._left_out())]) or None,
             "status": verdict.status if verdict else "planned",
             "reason": verdict.reason if verdict else None,
         }
@@ -212,6 +234,8 @@ def _why_not_settings(spec: ModelSpec, place: Place) -> str | None:
         return "only TensorRT runs a prebuilt engine"
     if spec.timing.streams > 1 and place.device.kind == "cpu":
         return "a CPU has no streams"
+    if spec.timing.cold_l2 and place.device.kind != "gpu":
+        return "only a GPU's L2 cache can be flushed"
     return None
 
 

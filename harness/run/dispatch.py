@@ -189,8 +189,9 @@ def _activity(station: Station, waiting: int) -> str:
 
 def _cost(job: PlannedJob, files: JobFiles) -> float:
     """A guess in seconds. Only its order, and its ratio to other guesses, matter."""
-    timing = job.model.spec.timing
-    megabytes = files.graph_bytes / 1e6
+    spec, megabytes, shapes = job.model.spec, files.graph_bytes / 1e6, len(job.measurements)
+    budget, pace, start = spec.timing.budget(), spec.paced.pace(), 1 + megabytes / 200
     building = (1 + megabytes / 20) * len(job.profiles) * (job.places[0].backend == "tensorrt")
-    one_pass = 1 + megabytes / 200 + len(job.measurements) * (timing.warmup_s + timing.seconds)
-    return building + ((timing.passes or 4) + 1) * one_pass
+    timing = ((budget.passes or 4) + 1) * (start + shapes * budget.most_s / 2)
+    beside = job.metered * budget.energy_s + (budget.min_passes * pace.duration_s if pace else 0)
+    return job.builds * (building + timing) + shapes * beside

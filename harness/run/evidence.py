@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agents.sequence import Findings, Verdict
-from agents.worker.contract import Budget, Builder, Case, Fault, Job, Recipe, StepError, Target
+from agents.worker.contract import Builder, Case, Fault, Job, Recipe, StepError, Target
 from harness.plan.jobs import Measurement, PlannedJob, teams
 from harness.plan.places import Place
 from harness.run.accuracy import standard_of
@@ -54,12 +55,15 @@ class Evidence:
             ),
             self._recipe(),
             tuple(map(self._case, self.job.measurements)),
-            Budget(**model.spec.timing.model_dump()),
+            model.spec.timing.budget(),
             tuple(each.name for each in model.facts.inputs if each.is_shape),
             tuple(each.name for each in model.facts.outputs if each.data_sized),
             device=device.name,
             build_only=model.spec.build_only,
+            builds=self.job.builds,
             layers=model.spec.layers and not self.job.team,
+            energy=self.job.metered,
+            pace=None if self.job.team else model.spec.paced.pace(),
             verbose=model.spec.builder.verbose,
             raw_inputs=model.opaque,
         )
@@ -90,9 +94,9 @@ class Evidence:
             builder,
             tuple(plugin.digest for plugin in files.plugins),
             files.calibration.digest if files.calibration else None,
-            files.timing_cache.digest if files.timing_cache else None,
+            files.timing_cache.digest if files.timing_cache and job.builds == 1 else None,
             model.engine is not None,
-            job.build,
+            job.build or (secrets.token_hex(8) if job.builds > 1 else None),
         )
 
     def _files_of(self, measurement: Measurement) -> CaseFiles:
@@ -103,7 +107,15 @@ class Evidence:
         own = self._files_of(measurement)
         reference = own.reference.digest if own.reference else None
         index = self.job.profiles.index(measurement.profile)
-        return Case(measurement.series, measurement.shapes, own.inputs.digest, reference, index)
+        model, shapes = self.job.model, measurement.shapes
+        case = Case(measurement.series, shapes, own.inputs.digest, reference, index)
+        if model.opaque:
+            return case
+        axes = {each.name: model.facts.batch_axis(each) for each in model.facts.inputs}
+        sample = [
+            [n for i, n in enumerate(shapes[name]) if i != axis] for name, axis in axes.items()
+        ]
+        return replace(case, batch=model.facts.batch(shapes), family=str(sample))
 
 
 Record = Callable[[Sequence[Evidence]], object]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import secrets
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 
 from agents import __version__
@@ -199,6 +199,6 @@ def _settings_columns(job: PlannedJob) -> Row:
     }
     return {
         "builder": None if model.engine else json.dumps({**builder, "flags": job.route.flags}),
-        "timing": json.dumps(spec.timing.model_dump()),
+        "timing": json.dumps({"preset": spec.timing.preset, **asdict(spec.timing.budget())}),
         "model_files": json.dumps(files, default=str),
     }

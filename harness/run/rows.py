@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agents.sequence import Findings
+from agents.sequence import Build, Findings
 from harness.run.accuracy import Standard, judge
+from harness.run.explain import explain
+from harness.run.figures import figures
 from results.schema import Row
 from results.shapes import format_spec
-from results.statistics import latency_columns
 from results.store import Store
 
-_NOISY = 0.1
 _FP16_ON_A_CPU = "a CPU computes most fp16 operators in fp32, so an overflow would go unseen"
 _ENGINE_FACTS = (
     "build_s",
@@ -24,14 +24,6 @@ _ENGINE_FACTS = (
     "dla_layers",
     "fallback_layers",
 )
-# How the passes' readings of a board become one.
-_TELEMETRY: dict[str, Any] = {
-    "power_w": statistics.fmean,
-    "temperature_c": max,
-    "gpu_clock_mhz": statistics.median,
-    "overcurrent_events": sum,
-    "memory_mb": max,
-}
 _ONE_MODULE = ("host", "runtime", "model", "precision", "profile", "shapes")
 _ATTEMPT = ("run_id", "measurement_id", "attempt", "finished_at")
 
@@ -84,7 +76,8 @@ def write_endings(store: Store, run_id: str, endings: Sequence[Ending]) -> list[
 
 def _row(planned: Row, ending: Ending) -> Row:
     series, basis, found = planned["series_id"], ending.basis, ending.found
-    engine, checked = found.engine, found.checks.get(series, {})
+    first = found.builds[0] if found.builds else Build({})
+    engine, checked = first.facts, first.checks.get(series, {})
     row: Row = planned | {key: engine.get(key) for key in _ENGINE_FACTS} | _as_bound(checked)
     row |= {"engine_hash": engine.get("engine"), "graph_hash": basis and basis.graph_hash}
     if row["backend"] != "tensorrt":  # There is no engine file, so the graph stands for it.
@@ -96,17 +89,13 @@ def _row(planned: Row, ending: Ending) -> Row:
         return row | {"notes": "; ".join(filter(None, notes)) or None}
 
     assert basis
-    passes, judgement = found.passes[series], judge(basis.standards[series], checked["outputs"])
-    row |= latency_columns([each["samples_ms"] for each in passes], row["batch"])
-    # Streams and devices that overlap keep a rate that no latency tells.
-    rates = [each["queries_per_s"] for each in passes if "queries_per_s" in each]
-    row["queries_per_s"] = statistics.fmean(rates) if rates else 1000 / row["median_ms"]
-    row["samples_per_s"] = row["queries_per_s"] * row["batch"]
-    for key, combine in _TELEMETRY.items():
-        readings = [each[key] for each in passes if each.get(key) is not None]
-        row[key] = combine(readings) if readings else None
+    # Each build is another engine, and any one of them can be wrong.
+    judgements = [judge(basis.standards[series], b.checks[series]["outputs"]) for b in found.builds]
+    judgement = next((each for each in judgements if each.failure), judgements[0])
+    row |= figures(row, found)
+    row["conditions"], explanations = explain(row, found)
     share, remark = _precision_share(basis.computes, row["kind"], engine.get("matrix_types", {}))
-    notes += [*remark, *judgement.notes, *_timing_notes(row, passes)]
+    notes += [*remark, *judgement.notes, *explanations]
     if basis.calibrated_on == "generated":
         notes.append("calibrated on generated data, so good for timing only")
     return row | {
@@ -114,7 +103,6 @@ def _row(planned: Row, ending: Ending) -> Row:
         "status": "inaccurate" if judgement.failure else "ok",
         "reason": judgement.failure,
         "notes": "; ".join(filter(None, notes)) or None,
-        "cuda_graph": all(each["cuda_graph"] for each in passes),
         "precision_share": share,
         "input_data": basis.input_data[series],
         "calibration": basis.calibrated_on,
@@ -133,22 +121,6 @@ def _as_bound(checked: dict[str, Any]) -> Row:
     if "batch" in checked:
         row |= {"shapes": format_spec(checked["shapes"]), "batch": checked["batch"]}
     return row
-
-
-def _timing_notes(row: Row, passes: list[dict[str, Any]]) -> list[str]:
-    def first(key: str) -> str | None:
-        return next(filter(None, (each.get(key) for each in passes)), None)
-
-    notes = []
-    if reason := first("no_graph_reason"):
-        notes.append(f"timed without a CUDA graph, so launch overhead is included: {reason}")
-    if row["median_high_ms"] > row["median_ms"] * (1 + _NOISY):
-        notes.append("noisy: the passes disagree, so quiet the host or raise --passes")
-    if row["overcurrent_events"]:
-        notes.append(f"throttled: the board had {row['overcurrent_events']} over-current events")
-    if trouble := first("telemetry_trouble"):
-        notes.append(f"telemetry: {trouble}")
-    return notes
 
 
 def _layer(layer: dict[str, Any]) -> Row:

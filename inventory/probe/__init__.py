@@ -1,4 +1,4 @@
-"""Find this host's devices, and watch a Jetson's sensors. It runs on Python 3.8.
+"""Find this host's devices, and watch them while they are timed. It runs on Python 3.8.
 
 Every worker step imports this, so what only some need is imported where it is used.
 """
@@ -13,9 +13,11 @@ from inventory.probe.cpu import find_cpu
 from inventory.probe.jetson import find_jetson, is_supported
 
 if TYPE_CHECKING:
+    from inventory.probe.cpu_watch import CpuWatch
+    from inventory.probe.gpu_watch import GpuWatch
     from inventory.probe.watch import Watch
 
-__all__ = ["board_state", "find_devices", "is_jetson", "watch_board"]
+__all__ = ["board_state", "find_devices", "is_jetson", "watch_board", "watch_device"]
 
 ROOT = Path("/")
 _OF_THE_MODULE = ("family", "jetpack_version", "power_mode", "power_modes", "clocks")
@@ -36,6 +38,19 @@ def watch_board() -> Watch:
     from inventory.probe.watch import Watch
 
     return Watch(ROOT if is_jetson() else None)
+
+
+def watch_device(uuid: str | None, on_cpu: bool, metering: bool) -> Watch | GpuWatch | CpuWatch:
+    """A context manager whose `summary` tells how the device fared within it."""
+    if is_jetson():
+        return watch_board()
+    if on_cpu:
+        from inventory.probe.cpu_watch import CpuWatch
+
+        return CpuWatch(ROOT)
+    from inventory.probe.gpu_watch import GpuWatch
+
+    return GpuWatch(uuid, metering)
 
 
 def find_devices() -> dict[str, Any]:

@@ -18,6 +18,7 @@ class Engine(Protocol):
     """A loaded engine. Its methods raise StepError."""
 
     no_graph_reason: str | None
+    uploaded: dict[int, Any]  # The bound inputs, as the device holds them, by address.
 
     def bind(self, case: Case, inputs: Tensors) -> dict[str, Any]:
         """Put the inputs on the device, and report what only the engine knew of the case."""
@@ -27,7 +28,8 @@ class Engine(Protocol):
 
     def outputs(self) -> Tensors: ...
 
-    def clear_outputs(self) -> None: ...
+    def output_buffers(self) -> dict[int, int]:
+        """The size in bytes of each output on the device, by address, after a run."""
 
     def finish_check(self) -> dict[str, Any]:
         """Keep what speeds later loads up, and report the types of the matrix layers."""

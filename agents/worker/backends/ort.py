@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import copy
 import importlib.util
 import json
 import os
@@ -15,7 +16,7 @@ from typing import Any, Iterator
 
 import numpy as np
 
-from agents.worker.contract import MODEL_FILE, Case, Fault, Job, Shape, StepError, Workspace
+from agents.worker.contract import MODEL_FILE, Case, Fault, Job, StepError, Workspace
 from agents.worker.tensors import Tensors
 from agents.worker.timing.cuda import Cuda
 
@@ -51,6 +52,8 @@ def build(job: Job, workspace: Workspace) -> dict[str, Any]:
 def load(
     job: Job, workspace: Workspace, cuda: Cuda | None, checking: bool, twin: Any = None
 ) -> Session:
+    if twin and cuda is None:  # A second session's idle threads would spin beside the first's.
+        return copy.copy(twin)
     return Session(job, workspace, cuda, checking)
 
 
@@ -110,7 +113,8 @@ class Session:
                 "The log names the missing library; install onnxruntime-gpu[cuda,cudnn]"
             )
         self._names = [o.name for o in self._session.get_outputs() if o.type.startswith("tensor")]
-        self._buffers: dict[str, tuple[int, Shape, Any]] = {}
+        self._buffers: dict[int, int] = {}
+        self.uploaded: dict[int, Any] = {}
 
     def bind(self, case: Case, inputs: Tensors) -> dict[str, Any]:
         # A model's own fp16 file may take fp16 inputs. ONNX Runtime keeps only the addresses.
@@ -118,7 +122,7 @@ class Session:
         inputs = {n: a.astype(np.float16) if n in halves else a for n, a in inputs.items()}
         self._inputs = inputs
         self._binding = self._session.io_binding()
-        self._buffers = {}
+        self._buffers, self.uploaded = {}, {}
         with _explained():
             for name, array in inputs.items():
                 if self._cuda is None or name in self._job.shape_inputs:
@@ -126,18 +130,26 @@ class Session:
                 else:
                     address = self._cuda.upload(array)
                     self._binding.bind_input(name, "cuda", 0, array.dtype, array.shape, address)
+                    self.uploaded[address] = array
             self._unbound = [output.name for output in self._session.get_outputs()]
+            start = time.perf_counter()
             self.enqueue()  # Only a run tells the outputs' shapes.
+            if self._cuda:
+                self._cuda.synchronize()
+            first_ms = (time.perf_counter() - start) * 1000
             first = self.outputs()
             sized = [name for name in first if name not in self._job.data_sized_outputs]
             self._unbound = [name for name in self._unbound if name not in sized]
             if self._cuda:
-                for name in sized:
-                    shape, dtype = first[name].shape, first[name].dtype
-                    address = self._cuda.allocate(first[name].nbytes)
-                    self._binding.bind_output(name, "cuda", 0, dtype, shape, address)
-                    self._buffers[name] = address, shape, dtype
-        return {}
+                for name, array in first.items():
+                    # An output that ONNX Runtime allocates gets one too, to time its copy from.
+                    address = self._cuda.allocate(array.nbytes)
+                    self._buffers[address] = array.nbytes
+                    if name in sized:
+                        self._binding.bind_output(
+                            name, "cuda", 0, array.dtype, array.shape, address
+                        )
+        return {"first_inference_ms": first_ms}
 
     def enqueue(self) -> None:
         try:
@@ -157,10 +169,8 @@ class Session:
         )
         return {name: np.array(values[name].numpy()) for name in self._names}
 
-    def clear_outputs(self) -> None:
-        assert self._cuda
-        for address, shape, dtype in self._buffers.values():
-            self._cuda.clear(address, int(np.prod(shape)) * dtype.itemsize)
+    def output_buffers(self) -> dict[int, int]:
+        return self._buffers
 
     def _node_events(self) -> list[tuple[str, dict[str, Any]]]:
         events = json.loads(Path(self._session.end_profiling()).read_text())

@@ -1,1 +1,1 @@
-"""What every backend shares when it is timed: CUDA calls, the loop, the stopping rule."""
+"""What every backend shares when it is timed: CUDA calls, loops, stopping rules, telemetry."""

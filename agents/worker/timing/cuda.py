@@ -17,6 +17,7 @@ _OUT_OF_MEMORY = 2
 _ILLEGAL_ACCESS = range(700, 720)
 _NON_BLOCKING_STREAM = 1
 _RELAXED_CAPTURE = 2
+_L2_CACHE_SIZE = 38
 
 
 class Cuda:
@@ -28,13 +29,16 @@ class Cuda:
         except OSError as error:
             raise StepError(f"the NVIDIA driver does not load: {error}", Fault.DEVICE) from None
         self._call("cuInit", 0)
-        device = c_int()
-        self._call("cuDeviceGet", byref(device), 0)
+        self._device = c_int()
+        self._call("cuDeviceGet", byref(self._device), 0)
         # TensorRT and ONNX Runtime work in the primary context too.
-        self._context = self._create("cuDevicePrimaryCtxRetain", device)
+        self._context = self._create("cuDevicePrimaryCtxRetain", self._device)
         self.use_on_this_thread()
         self._stream = self._create("cuStreamCreate", _NON_BLOCKING_STREAM)
         self._buffers: list[int] = []
+        self._pinned: list[c_void_p] = []
+        self._events: list[c_void_p] = []
+        self._usleep = ctypes.CDLL(None).usleep
 
     def use_on_this_thread(self) -> None:
         self._call("cuCtxSetCurrent", self._context)
@@ -46,6 +50,19 @@ class Cuda:
     def synchronize(self) -> None:
         """Wait for every stream: a backend may upload its weights on one of its own."""
         self._call("cuCtxSynchronize")
+
+    def wait(self) -> None:
+        self._call("cuStreamSynchronize", self._stream)
+
+    def hold(self, seconds: float) -> None:
+        """Pause the stream, so that what is queued meanwhile then runs without gaps."""
+        # libc's usleep takes its one argument as a host function does, and needs no Python.
+        self._call("cuLaunchHostFunc", self._stream, self._usleep, c_void_p(int(seconds * 1e6)))
+
+    def l2_bytes(self) -> int:
+        size = c_int()
+        self._call("cuDeviceGetAttribute", byref(size), _L2_CACHE_SIZE, self._device)
+        return size.value
 
     def free_bytes(self) -> int:
         free, total = c_size_t(), c_size_t()
@@ -59,26 +76,43 @@ class Cuda:
         self._buffers.append(address.value)
         return address.value
 
+    def allocate_pinned(self, size: int) -> int:
+        self._pinned.append(self._create("cuMemHostAlloc", c_size_t(max(size, 1)), 0))
+        return self._pinned[-1].value or 0
+
     def free_buffers(self) -> None:
         self.synchronize()
         while self._buffers:
             self._call("cuMemFree_v2", c_uint64(self._buffers.pop()))
+        while self._pinned:
+            self._call("cuMemFreeHost", self._pinned.pop())
 
     def clear(self, address: int, size: int) -> None:
         self._call("cuMemsetD8Async", c_uint64(address), 0, c_size_t(size), self._stream)
 
+    def copy_in(self, address: int, host: int, size: int) -> None:
+        self._copy("cuMemcpyHtoDAsync_v2", c_uint64(address), c_void_p(host), size)
+
+    def copy_out(self, address: int, host: int, size: int) -> None:
+        self._copy("cuMemcpyDtoHAsync_v2", c_void_p(host), c_uint64(address), size)
+
     def upload(self, array: NDArray[Any]) -> int:
         address = self.allocate(array.nbytes)
-        self._copy("cuMemcpyHtoDAsync_v2", c_uint64(address), c_void_p(array.ctypes.data), array)
+        self.copy_in(address, array.ctypes.data, array.nbytes)
+        self.synchronize()
         return address
 
     def download(self, address: int, shape: Shape, dtype: DTypeLike) -> NDArray[Any]:
         array = np.empty(shape, dtype)
-        self._copy("cuMemcpyDtoHAsync_v2", c_void_p(array.ctypes.data), c_uint64(address), array)
+        self.copy_out(address, array.ctypes.data, array.nbytes)
+        self.synchronize()
         return array
 
-    def new_event(self) -> c_void_p:
-        return self._create("cuEventCreate", 0)
+    def events(self, count: int) -> list[c_void_p]:
+        """The first `count` of this stream's pool: one user at a time."""
+        while len(self._events) < count:
+            self._events.append(self._create("cuEventCreate", 0))
+        return self._events[:count]
 
     def record(self, event: c_void_p) -> None:
         self._call("cuEventRecord", event, self._stream)
@@ -102,10 +136,9 @@ class Cuda:
         executable = self._create("cuGraphInstantiateWithFlags", graph, c_uint64(0))
         return lambda: self._call("cuGraphLaunch", executable, self._stream)
 
-    def _copy(self, function: str, target: Any, source: Any, array: NDArray[Any]) -> None:
-        if array.nbytes:
-            self._call(function, target, source, c_size_t(array.nbytes), self._stream)
-        self.synchronize()
+    def _copy(self, function: str, target: Any, source: Any, size: int) -> None:
+        if size:
+            self._call(function, target, source, c_size_t(size), self._stream)
 
     def _create(self, function: str, *arguments: Any) -> c_void_p:
         handle = c_void_p()

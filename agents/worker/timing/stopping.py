@@ -1,24 +1,128 @@
-"""When warm-up ends and when sampling ends."""
+"""When warm-up ends, when a pass has its samples, and when a measurement has its passes."""
 
 from __future__ import annotations
 
+import math
 import time
-from typing import Callable, Iterator
+from dataclasses import dataclass
+from statistics import median, stdev
+from typing import Any, Callable, Iterator, Sequence
 
 from agents.worker.contract import Budget
 
+Clock = Callable[[], float]
 
-def sample(
-    latencies: Iterator[float], budget: Budget, now: Callable[[], float] = time.monotonic
-) -> list[float]:
-    """Draw from an endless stream of latencies, and keep those that follow the warm-up."""
-    warm = now() + budget.warmup_s
-    while now() < warm:
-        next(latencies)
-    end = now() + budget.seconds
-    samples: list[float] = []
-    while len(samples) < budget.min_iterations or (
-        len(samples) < budget.max_iterations and now() < end
-    ):
-        samples.append(next(latencies))
-    return samples
+AT_THE_WIDTH, AT_THE_LIMIT, AT_THE_COUNT = "interval", "time limit", "passes"
+# Plain launches and CPUs vary far more from process to process than CUDA graphs do.
+_PASSES_WITHOUT_GRAPHS = 5
+_MOST_KEPT = 100_000
+_DRIFT_NEEDS_S = 10
+_WINDOW_SAMPLES, _WINDOW_GROWTH = 3, 1.5
+# Shares of the asked interval that a trend, and one pass's own error, may take.
+_TREND_SHARE, _ERROR_SHARE = 1 / 4, 1 / 3
+_STUDENT_T = (12.706, 4.303, 3.182, 2.776, 2.571)
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A long pass keeps evenly spaced `samples_ms` of those that it has `drawn`."""
+
+    samples_ms: list[float]
+    drawn: int
+    seconds: float
+
+    @property
+    def drift_pct(self) -> float | None:
+        tenth = len(self.samples_ms) // 10
+        if self.seconds < _DRIFT_NEEDS_S or not tenth:
+            return None
+        return 100 * (median(self.samples_ms[-tenth:]) / median(self.samples_ms[:tenth]) - 1)
+
+
+def warm_up(latencies: Iterator[float], budget: Budget, now: Clock = time.monotonic) -> bool:
+    """Discard latencies until three windows in a row agree. False if they still trend at the limit.
+
+    Windows grow while they disagree, so that a slow ramp does not pass for a level.
+    """
+    if budget.warmup_s is not None:
+        end = now() + budget.warmup_s
+        while now() < end:
+            next(latencies)
+        return True
+    end, length = now() + budget.max_warmup_s, budget.window_s
+    windows: list[list[float]] = []
+    while now() < end:
+        window: list[float] = []
+        until = min(now() + length, end)
+        while now() < until or (len(window) < _WINDOW_SAMPLES and now() < end):
+            window.append(next(latencies))
+        windows += [window] * (len(window) >= _WINDOW_SAMPLES)
+        if len(windows) >= 3:
+            if _level(windows[-3:], budget):
+                return True
+            length *= _WINDOW_GROWTH
+    return len(windows) < 3  # Inferences so slow that no trend can be seen.
+
+
+def sample(latencies: Iterator[float], budget: Budget, now: Clock = time.monotonic) -> Sampled:
+    start = now()
+    end = start + (budget.max_seconds if budget.seconds is None else budget.seconds)
+    look = start + budget.min_seconds if budget.seconds is None else math.inf
+    most = math.inf if budget.max_iterations is None else budget.max_iterations
+    kept: list[float] = []
+    drawn, stride = 0, 1
+    while drawn < budget.min_iterations or (drawn < most and now() < end):
+        latency = next(latencies)
+        if not drawn % stride:
+            kept.append(latency)
+        drawn += 1
+        if len(kept) > _MOST_KEPT:
+            kept, stride = kept[::2], 2 * stride
+        if drawn >= max(budget.min_iterations, budget.wanted_iterations) and now() >= look:
+            if _precise(kept, budget):
+                break
+            look = start + (now() - start) * _WINDOW_GROWTH
+    return Sampled(kept, drawn, now() - start)
+
+
+def why_enough(passes: Sequence[dict[str, Any]], budget: Budget, builds: int = 1) -> str | None:
+    """Why a measurement needs no more passes, or None while it does."""
+    graphs = all(each["cuda_graph"] for each in passes)
+    least = budget.passes or max(budget.min_passes, 0 if graphs else _PASSES_WITHOUT_GRAPHS)
+    if len(passes) < least * builds:
+        return None
+    # Between builds, no number of passes narrows the interval.
+    if budget.passes or builds > 1 or not budget.limit_s:
+        return AT_THE_COUNT
+    error = stdev(math.log(each["median_ms"]) for each in passes) / math.sqrt(len(passes))
+    if 100 * math.expm1(student_t(len(passes) - 1) * error) <= budget.interval_pct:
+        return AT_THE_WIDTH
+    return AT_THE_LIMIT if sum(each["spent_s"] for each in passes) >= budget.limit_s else None
+
+
+def student_t(freedom: int) -> float:
+    """The 97.5% quantile. A board that runs an exported folder has no SciPy."""
+    if freedom <= len(_STUDENT_T):
+        return _STUDENT_T[freedom - 1]
+    terms = (1.95996, 2.37227, 2.82250, 2.55585, 1.58953)  # The Cornish-Fisher expansion.
+    return sum(term / freedom**power for power, term in enumerate(terms))
+
+
+def _precise(samples: list[float], budget: Budget) -> bool:
+    half = len(samples) // 2
+    tight = _error(samples) <= _ERROR_SHARE * budget.interval_pct / 100 * median(samples)
+    return tight and _level([samples[:half], samples[half:]], budget)
+
+
+def _level(windows: Sequence[list[float]], budget: Budget) -> bool:
+    """Whether their medians differ by no more than noise. A ramp would widen an earlier error."""
+    medians = [median(window) for window in windows]
+    allowed = _TREND_SHARE * budget.interval_pct / 100 * medians[-1] + 2 * _error(windows[-1])
+    return max(medians) - min(medians) <= allowed
+
+
+def _error(samples: list[float]) -> float:
+    """Half the 95% interval of their median, from its order statistics."""
+    ordered = sorted(samples)
+    rank = max(0, int(len(ordered) / 2 - math.sqrt(len(ordered))))
+    return (ordered[-1 - rank] - ordered[rank]) / 2

@@ -72,9 +72,10 @@ NOTED_IN_BUILDS = OTHER_ENGINES | _table(
 )
 NOTED = _table(
     {
-        "noDataTransfers": "changes nothing: inputs are always on the device before timing starts",
+        "noDataTransfers": "changes nothing: copies are timed apart from median_ms",
         "includeDataTransfers exposeDMA": (
-            'copies are not timed: median_ms is trtexec\'s "GPU Compute Time", not its "Latency"'
+            'copies are timed apart: median_ms is trtexec\'s "GPU Compute Time", and '
+            'host_median_ms its "Latency"'
         ),
         "useSpinWait": "changes nothing: the timing loop always spins",
         "noSpinWait": "not applied: the timing loop always spins",

@@ -11,8 +11,6 @@ from harness.errors import InputError
 
 _DEFAULTS = {"--warmUp": 200.0, "--duration": 3.0, "--idleTime": 0.0}
 _ITERATIONS = 10
-# No inference takes under a microsecond, so this limit never ends a pass early.
-_MOST_PER_SECOND = 1_000_000
 _SLOW_ITERATION_S = 0.1
 _ONLY_IN_11 = {"--noSpinWait", "--includeDataTransfers"}
 FLAGS = (*_DEFAULTS, "--iterations", "--streams", "--infStreams", "--useCudaGraph", "--noCudaGraph")
@@ -28,8 +26,6 @@ def convert_timing(line: Line, draft: Draft, on_dla: bool) -> None:
     draft.put("--warmUp", "timing.warmup_s", plain(warmup_ms / 1000))
     draft.put("--duration", "timing.seconds", plain(seconds))
     draft.put("--iterations", "timing.min_iterations", iterations)
-    most = max(iterations, math.ceil(seconds * _MOST_PER_SECOND))
-    draft.put("--duration", "timing.max_iterations", most)
     draft.put("--idleTime", "timing.idle_s", plain(idle_ms / 1000) or None)
     draft.put("--useCudaGraph", "timing.cuda_graph", _cuda_graph(line, on_dla))
     if line.has("--infStreams"):

@@ -11,12 +11,13 @@ from pathlib import Path
 import fake_nvml
 
 NO_DEVICE, CAPTURE_INVALIDATED = 100, 901
-TOTAL_BYTES = 2**34
+TOTAL_BYTES, L2_BYTES = 2**34, 2**16
+BYTES_PER_MS = 10**6
 
 
 class Driver:
     def __init__(self):
-        self.memory, self.events, self.graphs = {}, {}, []
+        self.memory, self.events, self.graphs, self.pinned = {}, {}, [], {}
         self.now_ms, self.capturing, self.invalidated = defaultdict(float), None, False
         self.handles, self.thread = itertools.count(1), threading.local()
 
@@ -89,16 +90,44 @@ class Driver:
         del self.memory[address.value]
         return 0
 
+    def cuMemHostAlloc(self, address, size, flags):
+        if "FAKE_NO_PINNED" in os.environ:
+            return 2
+        buffer = ctypes.create_string_buffer(size.value)
+        address._obj.value = ctypes.addressof(buffer)
+        self.pinned[address._obj.value] = buffer
+        return 0
+
+    def cuMemFreeHost(self, address):
+        del self.pinned[address.value]
+        return 0
+
     def cuMemsetD8Async(self, address, value, size, stream):
         ctypes.memset(self.require(address.value, size.value), value, size.value)
+        self.now_ms[stream.value] += size.value / BYTES_PER_MS
+        return 0
+
+    def _copy(self, target, source, host, size, stream):
+        assert size.value <= len(self.pinned.get(host.value, range(size.value)))
+        ctypes.memmove(target, source, size.value)
+        self.now_ms[stream.value] += size.value / BYTES_PER_MS
         return 0
 
     def cuMemcpyHtoDAsync_v2(self, target, source, size, stream):
-        ctypes.memmove(self.require(target.value, size.value), source, size.value)
-        return 0
+        return self._copy(self.require(target.value, size.value), source, source, size, stream)
 
     def cuMemcpyDtoHAsync_v2(self, target, source, size, stream):
-        ctypes.memmove(target, self.require(source.value, size.value), size.value)
+        return self._copy(target, self.require(source.value, size.value), target, size, stream)
+
+    def cuLaunchHostFunc(self, stream, function, microseconds):
+        self.now_ms[stream.value] += microseconds.value / 1000
+        return 0
+
+    def cuStreamSynchronize(self, stream):
+        return self.cuCtxSynchronize()
+
+    def cuDeviceGetAttribute(self, value, attribute, device):
+        value._obj.value = {38: L2_BYTES}[attribute]
         return 0
 
     def cuEventRecord(self, event, stream):

@@ -1,7 +1,11 @@
-"""FAKE_GPUS is a JSON list of {name, uuid, capability, gb, slices, lost}."""
+"""FAKE_GPUS is a JSON list of {name, uuid, capability, gb, slices, lost, others, throttle, watts}.
+
+A query that a GPU lists under `lacks` is not supported.
+"""
 
 import json
 import os
+import time
 from types import SimpleNamespace
 
 NVML_ERROR_NOT_SUPPORTED, NVML_ERROR_NOT_FOUND = 3, 6
@@ -50,7 +54,7 @@ def nvmlSystemGetDriverVersion():
 
 
 def nvmlDeviceGetMemoryInfo(gpu):
-    return SimpleNamespace(total=int(gpu.get("gb", 79.6) * 2**30))
+    return SimpleNamespace(total=int(gpu.get("gb", 79.6) * 2**30), used=2**30)
 
 
 def nvmlDeviceGetMigMode(gpu):
@@ -67,3 +71,48 @@ def nvmlDeviceGetMigDeviceHandleByIndex(gpu, slot):
     if slot >= len(gpu["slices"]):
         raise NVMLError(NVML_ERROR_NOT_FOUND)
     return gpu["slices"][slot]
+
+
+def nvmlDeviceGetHandleByUUID(uuid):
+    for gpu in gpus():
+        for each in (gpu, *gpu.get("slices", ())):
+            if each["uuid"] == uuid:
+                return each
+    raise NVMLError(NVML_ERROR_NOT_FOUND)
+
+
+def nvmlDeviceGetDeviceHandleFromMigDeviceHandle(piece):
+    return next(gpu for gpu in gpus() if piece in gpu.get("slices", ()))
+
+
+def _reading(name, read):
+    def query(gpu, *arguments):
+        if name in gpu.get("lacks", ()):
+            raise NVMLError(NVML_ERROR_NOT_SUPPORTED)
+        return read(gpu, *arguments)
+
+    return query
+
+
+def _milliwatts(gpu):
+    return gpu.get("watts", 300) * 1000
+
+
+def _fields(gpu, ids):
+    assert ids == [186]
+    return [SimpleNamespace(nvmlReturn=0, value=SimpleNamespace(uiVal=_milliwatts(gpu)))]
+
+
+nvmlDeviceGetComputeRunningProcesses = _reading(
+    "processes", lambda gpu: [SimpleNamespace(pid=1)] * (1 + gpu.get("others", 0))
+)
+nvmlDeviceGetCurrentClocksEventReasons = _reading("events", lambda gpu: gpu.get("throttle", 0))
+nvmlDeviceGetCurrentClocksThrottleReasons = _reading("reasons", lambda gpu: gpu.get("throttle", 0))
+nvmlDeviceGetTemperature = _reading("temperature", lambda gpu, sensor: {0: 61}[sensor])
+nvmlDeviceGetClockInfo = _reading("clocks", lambda gpu, clock: {1: 1980, 2: 2619}[clock])
+nvmlDeviceGetFieldValues = _reading("instant", _fields)
+nvmlDeviceGetPowerUsage = _reading("average", _milliwatts)
+# As the real counter does, it steps ten times a second.
+nvmlDeviceGetTotalEnergyConsumption = _reading(
+    "energy", lambda gpu: int(time.monotonic() * 10) * _milliwatts(gpu) // 10
+)

@@ -58,7 +58,9 @@ class LoadedEngine:
         self._kernels = None
         scales = plan.with_name(SCALES_FILE)
         self._scales = json.loads(scales.read_text()) if scales.is_file() else {}
-        self._kernels_file = workspace.kernels / str(job.engine)
+        # A rebuild compiles its own kernels, even if its engine came out the same.
+        rebuild = f"-{job.recipe.build}" if job.recipe.build else ""
+        self._kernels_file = workspace.kernels / f"{job.engine}{rebuild}"
         self._config = library.runtime_config(engine)
         if self._config is None:
             context = engine.create_execution_context()
@@ -75,6 +77,7 @@ class LoadedEngine:
         self._input_names = [name for name in names if is_input[name]]
         self._output_names = [name for name in names if not is_input[name]]
         self.no_graph_reason: str | None = None
+        self.uploaded: dict[int, Any] = {}
 
     def bind(self, case: Case, inputs: Tensors) -> dict[str, Any]:
         library, context = self._library, self._context
@@ -91,12 +94,17 @@ class LoadedEngine:
                 raise library.failure("select the profile") from None
         self._host_tensors: Tensors = {}  # TensorRT keeps only their addresses.
         self._outputs: dict[str, Any] = {}
+        self.uploaded = {}
         for name in self._input_names:
             accepted = context.set_input_shape(name, inputs[name].shape)
             library.require(accepted, f"take the shape of '{name}'", Fault.SHAPE)
         for name in self._input_names:
             array = self._layout(name, inputs[name].shape).pack(inputs[name])
-            self._set_address(name, self._host(name, array) or self._cuda.upload(array))
+            address = self._host(name, array)
+            if not address:
+                address = self._cuda.upload(array)
+                self.uploaded[address] = array
+            self._set_address(name, address)
         try:
             unset = context.infer_shapes()
         except RuntimeError:
@@ -163,9 +171,9 @@ class LoadedEngine:
             found[name] = output.layout.unpack(stored) if isinstance(output, _Buffer) else stored
         return found
 
-    def clear_outputs(self) -> None:
-        for output in self._outputs.values():
-            self._cuda.clear(output.address, int(np.prod(output.shape)) * output.dtype.itemsize)
+    def output_buffers(self) -> dict[int, int]:
+        outputs = self._outputs.values()
+        return {each.address: int(np.prod(each.shape)) * each.dtype.itemsize for each in outputs}
 
     def finish_check(self) -> dict[str, Any]:
         if self._kernels is not None:

@@ -1,0 +1,183 @@
+"""The steps that time a device: flat out, on an energy meter, and at an application's pace."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Sequence
+
+from agents.worker.backends import Engine
+from agents.worker.cases import (
+    bind,
+    each_case,
+    failing_alone,
+    open_backend,
+    open_cuda,
+    require_planned_state,
+)
+from agents.worker.contract import Budget, Case, Job, Outcome, StepError, Workspace
+from agents.worker.timing import paced
+from agents.worker.timing.copies import RoundTrip, time_copies
+from agents.worker.timing.lane import Lane
+from agents.worker.timing.loop import time_lanes
+from agents.worker.timing.telemetry import disturbance, metered, watched
+
+# A Jetson's governor raises the clocks in steps, and a step would pass for a settled timing.
+_GOVERNOR_WINDOW_S, _GOVERNOR_WARMUP_S = 0.15, 2.0
+
+
+class _Rig:
+    """Each engine of a team, loaded once for each of its streams."""
+
+    def __init__(self, job: Job, workspace: Workspace) -> None:
+        self._workspace, streams = workspace, job.budget.streams
+        self._owners = [member for member in (job, *job.companions) for _ in range(streams)]
+        self.cudas = [open_cuda(job) for _ in self._owners]
+        backend = open_backend(job)
+        self._used_before = self._used_bytes()
+        self._engines: list[Engine] = []
+        self._loads_s: list[float] = []
+        for index, (owner, cuda) in enumerate(zip(self._owners, self.cudas)):
+            twin, start = self._engines[-1] if index % streams else None, time.perf_counter()
+            self._engines.append(backend.load(owner, workspace, cuda, False, twin))
+            self._loads_s.append(time.perf_counter() - start)
+
+    def lanes(self, index: int, budget: Budget) -> list[Lane]:
+        lanes = []
+        for owner, engine, cuda, load_s in zip(
+            self._owners, self._engines, self.cudas, self._loads_s
+        ):
+            bound = bind(engine, owner.cases[index], self._workspace)
+            lanes.append(Lane(engine, cuda, budget))
+            # A backend that has to run the model to bind it has had the first inference.
+            first = {key: bound[key] for key in bound.keys() & {"first_inference_ms"}}
+            lanes[-1].facts.update(first, load_s=load_s)
+        return lanes
+
+    def memory_mb(self, lanes: Sequence[Lane]) -> float | None:
+        grown = self._used_bytes() - self._used_before - sum(lane.flush_bytes for lane in lanes)
+        return grown / 2**20 if grown > 0 else None
+
+    def _used_bytes(self) -> int:
+        if self.cudas[0]:
+            return -self.cudas[0].free_bytes()
+        status = Path("/proc/self/status").read_text()
+        return int(status.split("VmRSS:")[1].split()[0]) * 1024
+
+
+def time_pass(job: Job, workspace: Workspace) -> Outcome:
+    """Load each engine once, and time it at each case, on all its streams and devices at once."""
+    began, budget = time.monotonic(), job.budget
+    if job.target.clocks == "dynamic":
+        budget = replace(
+            budget,
+            window_s=max(budget.window_s, _GOVERNOR_WINDOW_S),
+            max_warmup_s=max(budget.max_warmup_s, _GOVERNOR_WARMUP_S),
+        )
+    rig = _Rig(job, workspace)
+    start_share_s = (time.monotonic() - began) / len(job.cases)
+
+    def measure(index: int) -> dict[str, dict[str, Any]]:
+        start, lanes = time.monotonic(), rig.lanes(index, budget)
+        with watched(job) as readings:
+            timed = time_lanes(lanes, budget)
+        alone = len(lanes) == 1 and timed[0]["cuda_graph"] and not budget.idle_s
+        shared = {
+            **readings,
+            "memory_mb": rig.memory_mb(lanes),
+            "disturbed": disturbance(readings, timed[0]["samples_ms"] if alone else ()),
+        }
+        results = {}
+        for number, member in enumerate((job, *job.companions)):
+            first = number * budget.streams
+            results[member.cases[index].id] = {
+                **_pooled(timed[first : first + budget.streams]),
+                **(time_copies(lanes[first]) if budget.transfers else {}),
+            }
+        shared["spent_s"] = start_share_s + time.monotonic() - start
+        return {case: {**result, **shared} for case, result in results.items()}
+
+    outcome = each_case(job, rig.cudas, measure)
+    require_planned_state(job)
+    return outcome
+
+
+def energy_pass(job: Job, workspace: Workspace) -> Outcome:
+    """Power over a window of seconds, since a sensor sees nothing of one inference."""
+    rig, window_s = _Rig(job, workspace), job.budget.energy_s
+    time.sleep(window_s / 4)
+    with metered(job) as idle:
+        time.sleep(window_s / 2)
+    if idle.get("power_w") is None:
+        raise StepError(idle.get("telemetry_trouble") or "the device has no power sensor")
+    flat_out = replace(job.budget, warmup_s=0.05, idle_s=0, cold_l2=False, max_iterations=None)
+
+    def measure(index: int) -> dict[str, dict[str, Any]]:
+        lanes = rig.lanes(index, flat_out)
+        time_lanes(lanes, replace(flat_out, seconds=window_s / 4), unbroken=True)
+        with metered(job) as loaded:
+            timed = time_lanes(lanes, replace(flat_out, seconds=window_s), unbroken=True)
+        if loaded.get("power_w") is None:
+            raise StepError(loaded.get("telemetry_trouble") or "the power sensor fell silent")
+        found = {
+            "load_power_w": loaded["power_w"],
+            "idle_power_w": idle["power_w"],
+            "queries_per_s": sum(each["kept_per_s"] for each in timed),
+            "disturbed": disturbance(loaded) or disturbance(idle),
+        }
+        return {job.cases[index].id: found}
+
+    outcome = each_case(job, rig.cudas, measure)
+    require_planned_state(job)
+    return outcome
+
+
+def paced_pass(job: Job, workspace: Workspace) -> Outcome:
+    """Each case's batch is a batching limit, and the smaller cases serve its partial batches."""
+    assert job.pace
+    cuda, backend, outcome = open_cuda(job), open_backend(job), Outcome()
+    budget, first = replace(job.budget, cold_l2=False), None
+    for family in _families(job.cases):
+        servers: dict[int, paced.Server] = {}
+        for case in family:
+            with failing_alone(case, outcome):
+                # A graph holds its context's state, so each batch size has a context of its own.
+                engine = backend.load(job, workspace, cuda, False, first)
+                first = first or engine
+                batch = bind(engine, case, workspace).get("batch", case.batch)
+                if not batch:
+                    raise StepError("the batch size is not known")
+                lane = Lane(engine, cuda, budget)
+                servers[batch] = RoundTrip(lane)
+                with watched(job) as readings:
+                    served = paced.serve({n: s for n, s in servers.items() if n <= batch}, job.pace)
+                outcome.cases[case.id] = {
+                    **asdict(job.pace),
+                    **served,
+                    "power_w": readings.get("power_w"),
+                    "disturbed": disturbance(readings),
+                }
+        if cuda:
+            cuda.free_buffers()
+    require_planned_state(job)
+    return outcome
+
+
+def _families(cases: Sequence[Case]) -> list[list[Case]]:
+    families: dict[str, list[Case]] = {}
+    for case in sorted(cases, key=lambda each: each.batch):
+        families.setdefault(case.family or case.id, []).append(case)
+    return list(families.values())
+
+
+def _pooled(streams: list[dict[str, Any]]) -> dict[str, Any]:
+    pooled = {key: value for stream in reversed(streams) for key, value in stream.items()}
+    pooled["samples_ms"] = [ms for stream in streams for ms in stream["samples_ms"]]
+    pooled["median_ms"] = statistics.median(pooled["samples_ms"])
+    for key in ("cuda_graph", "settled"):
+        pooled[key] = all(stream[key] for stream in streams)
+    if "queries_per_s" in pooled:
+        pooled["queries_per_s"] = sum(stream["queries_per_s"] for stream in streams)
+    return pooled

@@ -1,0 +1,88 @@
+"""What surrounds an inference: copies through pinned memory, and the host's launch."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from statistics import fmean, median
+from typing import Any
+
+from agents.worker.contract import Fault, StepError
+from agents.worker.timing.cuda import Cuda
+from agents.worker.timing.lane import Lane
+
+_LEAST_TRIPS, _MOST_TRIPS, _TRIPS_S = 3, 50, 0.02
+
+
+class RoundTrip:
+    """Calling it serves one batch: inputs to the device, the inference, and outputs back."""
+
+    def __init__(self, lane: Lane) -> None:
+        self._lane, cuda = lane, lane.cuda
+        self._inputs: list[tuple[int, int, int]] = []
+        self._outputs: list[tuple[int, int, int]] = []
+        self.enqueue_s = self.queueing_s = 0.0
+        if cuda is None:
+            return
+        cuda.synchronize()
+        for address, array in lane.engine.uploaded.items():
+            pinned = cuda.allocate_pinned(array.nbytes)
+            ctypes.memmove(pinned, array.ctypes.data, array.nbytes)
+            self._inputs.append((address, pinned, array.nbytes))
+        for address, size in lane.engine.output_buffers().items():
+            self._outputs.append((address, cuda.allocate_pinned(size), size))
+        self()  # The first copy through new pages is slow.
+
+    def __call__(self) -> None:
+        cuda = self._lane.cuda
+        if cuda is None:
+            self._lane.launch()
+            return
+        start = time.perf_counter()
+        self._copy_in(cuda)
+        launching = time.perf_counter()
+        self._lane.launch()
+        self.enqueue_s = time.perf_counter() - launching
+        self._copy_out(cuda)
+        self.queueing_s = time.perf_counter() - start - self.enqueue_s
+        cuda.wait()
+
+    def copies_ms(self, cuda: Cuda) -> tuple[float, float]:
+        """Queued behind a pause, so that the events time the copies and not Python."""
+        start, between, end = cuda.events(3)
+        cuda.hold(2 * self.queueing_s + 1e-4)
+        cuda.record(start)
+        self._copy_in(cuda)
+        cuda.record(between)
+        self._copy_out(cuda)
+        cuda.record(end)
+        return cuda.elapsed_ms(start, between), cuda.elapsed_ms(between, end)
+
+    def _copy_in(self, cuda: Cuda) -> None:
+        for copy in self._inputs:
+            cuda.copy_in(*copy)
+
+    def _copy_out(self, cuda: Cuda) -> None:
+        for copy in self._outputs:
+            cuda.copy_out(*copy)
+
+
+def time_copies(lane: Lane) -> dict[str, Any]:
+    """A few round trips after the sampling, so that copies never touch the compute time."""
+    if lane.cuda is None:
+        return {}
+    trips: list[tuple[float, ...]] = []
+    try:
+        trip, end = RoundTrip(lane), time.monotonic() + _TRIPS_S
+        while len(trips) < _LEAST_TRIPS or (len(trips) < _MOST_TRIPS and time.monotonic() < end):
+            start = time.perf_counter()
+            trip()
+            whole_ms = (time.perf_counter() - start) * 1000
+            trips.append((*trip.copies_ms(lane.cuda), trip.enqueue_s * 1000, whole_ms))
+    except StepError as error:
+        if error.fault == Fault.CRASH:
+            raise
+        return {"copies_trouble": error.reason}
+    names = ("h2d_ms", "d2h_ms", "enqueue_ms", "end_to_end_ms")
+    found = {name: median(times) for name, times in zip(names, zip(*trips))}
+    return {**found, "copies_mean_ms": fmean(each[0] + each[1] for each in trips)}

@@ -1,0 +1,108 @@
+"""The stopping rules, on a clock that only inferences advance."""
+
+import math
+import random
+import statistics
+
+import pytest
+from scipy import stats
+
+from agents.worker.contract import Budget
+from agents.worker.timing.stopping import sample, student_t, warm_up, why_enough
+from harness.campaign.timing import Timing
+
+
+class Device:
+    def __init__(self, latency_ms, noise=0.0):
+        self.seconds, self.latency_ms, self.noise = 0.0, latency_ms, noise
+        self.random = random.Random(0)
+
+    def __next__(self):
+        ms = self.latency_ms(self.seconds) if callable(self.latency_ms) else self.latency_ms
+        ms *= math.exp(self.random.gauss(0, self.noise))
+        self.seconds += ms / 1000
+        return ms
+
+    def run(self, budget=None, **settings):
+        budget = budget or Budget(**settings)
+        self.settled = warm_up(self, budget, lambda: self.seconds)
+        self.warmup_s = self.seconds
+        return sample(self, budget, lambda: self.seconds)
+
+
+def test_fixed_times_and_bounds():
+    device = Device(125)
+    assert (device.run(warmup_s=0.25, seconds=1).drawn, device.warmup_s) == (8, 0.25)
+    assert Device(4000).run(warmup_s=0.25, seconds=1).drawn == 5
+    assert Device(1).run(warmup_s=0, seconds=60, max_iterations=50).drawn == 50
+
+
+def test_a_steady_device_is_done_in_a_fifth_of_a_second():
+    device = Device(0.7, noise=0.002)
+    assert device.run().drawn >= 100
+    assert device.settled
+    assert device.seconds < 0.2
+
+
+@pytest.mark.parametrize(("excess", "time_constant_s"), [(1, 0.02), (0.3, 0.1), (0.05, 0.1)])
+def test_warm_up_outlasts_a_ramp(excess, time_constant_s):
+    device = Device(lambda at: 1 + excess * math.exp(-at / time_constant_s), noise=0.002)
+    assert statistics.median(device.run().samples_ms) == pytest.approx(1, abs=0.005)
+
+
+def test_a_trend_that_never_ends_is_reported():
+    device = Device(lambda at: 1 + at / 5)
+    assert device.run().seconds == pytest.approx(0.5, abs=0.002)
+    assert (device.settled, device.warmup_s) == (False, pytest.approx(1, abs=0.002))
+
+
+def test_noise_is_no_trend_but_takes_more_samples():
+    device = Device(1, noise=0.1)
+    assert device.run().seconds == pytest.approx(0.5, abs=0.002)
+    assert device.settled
+    assert device.warmup_s < 0.3
+
+
+def test_a_slow_model_is_warmed_up_once():
+    device = Device(4000)
+    assert (device.run().drawn, device.warmup_s, device.settled) == (5, 4, True)
+
+
+def test_a_sustained_pass_is_thinned_evenly_and_tells_its_drift():
+    sampled = Device(lambda at: 1 if at < 60 else 1.1).run(Timing(preset="sustained").budget())
+    assert (sampled.drawn, len(sampled.samples_ms)) == pytest.approx((114_545, 57_273), rel=1e-3)
+    assert sampled.samples_ms.count(1) / len(sampled.samples_ms) == pytest.approx(0.523, abs=1e-3)
+    assert sampled.drift_pct == pytest.approx(10)
+    assert Device(lambda at: 1 + at).run().drift_pct is None
+
+
+def passes(*medians, graph=True, spent_s=1):
+    return [{"median_ms": ms, "cuda_graph": graph, "spent_s": spent_s} for ms in medians]
+
+
+@pytest.mark.parametrize(
+    ("done", "settings", "why"),
+    [
+        (passes(1, 1), {}, None),
+        (passes(1, 1.004, 0.996), {}, "interval"),  # 4.303 * 0.4% / sqrt(3) is 0.99%.
+        (passes(1, 1.0041, 0.9959), {}, None),
+        (passes(1, 1, 1, 1, graph=False), {}, None),
+        (passes(1, 1, 1, 1, 1, graph=False), {}, "interval"),
+        (passes(1, 1.1, 0.9, spent_s=4), {}, "time limit"),
+        (passes(1, 1.1, spent_s=60), {}, None),
+        (passes(1, 1.1, 0.9), {"limit_s": 0}, "passes"),
+        (passes(1, 1.1), {"passes": 2}, "passes"),
+        (passes(1, 1, 1), {"passes": 4}, None),
+    ],
+)
+def test_when_a_measurement_has_its_passes(done, settings, why):
+    assert why_enough(done, Budget(**settings)) == why
+
+
+def test_every_build_gets_its_passes():
+    assert [why_enough(passes(*[1] * n), Budget(), 2) for n in (5, 6)] == [None, "passes"]
+
+
+def test_the_quantiles_are_scipys():
+    freedoms = [*range(1, 40), 999]
+    assert list(map(student_t, freedoms)) == pytest.approx(stats.t.ppf(0.975, freedoms), rel=2e-4)

@@ -1,0 +1,228 @@
+"""From a job's sequence of steps to its rows: real workers on the fake GPU, or scripted ones."""
+
+import itertools
+import json
+import sys
+
+import pytest
+
+from agents.cache import Cache
+from agents.sequence import Member, attempt
+from agents.steps import run_step
+from agents.worker.contract import Fault, Outcome
+from agents.worker.timing.telemetry import disturbance
+from harness.run.ledger import Ledger
+from harness.run.prepare import Preparer
+from results.store import Store
+from tests import models
+from tests.commands import BRIEF, fake_gpu, with_gpus
+from tests.jobs import CPU, gpu, host, planned, prepared
+
+
+@pytest.fixture
+def measured(tmp_path, monkeypatch):
+    """Returns the rows, and leaves the steps in `measured.steps`."""
+
+    def measure(worker=None, card=None, device=None, **settings):
+        card = card or fake_gpu()
+        for item in with_gpus(card).items():
+            monkeypatch.setenv(*item)
+        where = host(device or gpu(uuid=card["uuid"]))
+        [job] = planned(models.small_convnet(tmp_path / "m.onnx"), where, **settings)
+        evidence, measure.steps = prepared(job), []
+        steps, outcome = attempt([Member(evidence.worker_job(), evidence.found)]), None
+        with pytest.raises(StopIteration) as ended:
+            while True:
+                measure.steps.append(step := steps.send(outcome))
+                outcome = (
+                    worker(step) if worker else run_step(step.name, step.job, sys.executable, 120)
+                )
+        assert ended.value.value is None, ended.value.value
+        ledger = Ledger(Store.create(tmp_path / "trtfleet-store"), "c", Preparer(Cache(), print))
+        ledger.begin([job])
+        return ledger.record([evidence])[0]
+
+    return measure
+
+
+def scripted(timed, **other_steps):
+    """`timed` gets a case's batch, its count of passes and the engine's number."""
+    counts, engines = {}, {}
+
+    def worker(step):
+        job = step.job
+        if step.name in other_steps:
+            return other_steps[step.name](job)
+        if step.name == "build":
+            return Outcome({"engine": str(engines.setdefault(job.recipe.build, len(engines)))})
+        if step.name == "check":
+            return Outcome(cases={case.id: {"outputs": {}} for case in job.cases})
+        cases = {}
+        for case in job.cases:
+            count = next(counts.setdefault(case.id, itertools.count()))
+            found = {"cuda_graph": True, "spent_s": 1, **timed(case.batch, count, int(job.engine))}
+            cases[case.id] = {"samples_ms": [found["median_ms"]] * 5, **found}
+        return Outcome(cases=cases)
+
+    return worker
+
+
+UNCHECKED = {"accuracy": {"waive": "scripted"}}
+
+
+@pytest.fixture(autouse=True)
+def adaptive_unless_told(monkeypatch):
+    monkeypatch.setitem(BRIEF, "passes", None)
+
+
+def test_only_the_shapes_that_lack_their_width_are_timed_again(measured):
+    noise = {1: 0.001, 2: 0.008, 4: 0.1}
+    worker = scripted(lambda batch, count, _: {"median_ms": 1 + noise[batch] * (count % 2)})
+    rows = measured(worker, batch_sizes=[1, 2, 4], **UNCHECKED)
+    assert [(row["passes"], row["stopped_by"], row["conditions"]) for row in rows] == [
+        (3, "interval", None),
+        (4, "interval", None),
+        (10, "time limit", "noisy"),
+    ]
+    assert [len(step.job.cases) for step in measured.steps[2:]] == [3, 3, 3, 2, *[1] * 6]
+    assert "the time limit of 10 s came before the asked ±1%" in rows[2]["notes"]
+
+
+@pytest.mark.parametrize(("disturbed", "median", "conditions"), [(2, 1, None), (9, 2, "shared")])
+def test_a_disturbed_pass_is_measured_again_then_flagged(measured, disturbed, median, conditions):
+    def timed(batch, count, _):
+        return {"median_ms": 2, "disturbed": "shared"} if count < disturbed else {"median_ms": 1}
+
+    [row] = measured(scripted(timed), batch_sizes=1, **UNCHECKED)
+    assert (row["median_ms"], row["passes"], row["repeated_passes"]) == (median, 3, 2)
+    assert row["conditions"] == conditions
+
+
+def test_what_counts_as_a_disturbance():
+    assert disturbance({"other_processes": 1}) == disturbance({"other_cores": 1.2}) == "shared"
+    assert disturbance({"throttle_reasons": ["power cap", "temperature"]}) == "throttled"
+    assert disturbance({"throttle_reasons": ["power cap"], "other_processes": 0}) is None
+    assert disturbance({}, [0.6] * 80 + [2.6] * 20) == "stalled"
+    assert disturbance({}, [0.6] * 99 + [30]) is None
+
+
+def test_rebuilds_tell_the_two_spreads_apart(measured, cli):
+    def timed(batch, count, engine):
+        return {"median_ms": 1.05**engine * 1.002 ** (count // 3)}
+
+    [row] = measured(scripted(timed), batch_sizes=1, rebuilds=3, **UNCHECKED)
+    engines = [step.job.engine for step in measured.steps if step.name == "time"]
+    assert engines == ["0", "1", "2"] * 3
+    assert (row["builds"], row["passes"], row["median_ms"]) == (3, 9, pytest.approx(1.05 * 1.002))
+    spreads = (row["build_spread_pct"], row["pass_spread_pct"])
+    assert spreads == pytest.approx((4.878, 0.1998), abs=1e-3)
+    # t with two degrees of freedom, over three builds 4.879% apart.
+    assert row["median_high_ms"] / row["median_ms"] == pytest.approx(1.1288, abs=1e-4)
+    assert "raise --rebuilds" in row["notes"]
+    assert "4.88%" in cli("show").out
+
+
+def test_one_wrong_build_makes_the_row_inaccurate(measured):
+    def check(job):
+        errors = {"shape": [1], "reference_shape": [1], "nonfinite": int(job.engine)}
+        return Outcome(cases={case.id: {"outputs": {"y": errors}} for case in job.cases})
+
+    worker = scripted(lambda *_: {"median_ms": 1}, check=check)
+    assert measured(worker, batch_sizes=1, rebuilds=2)[0]["status"] == "inaccurate"
+
+
+@pytest.mark.parametrize(
+    ("found", "conditions"),
+    [
+        ({"enqueue_ms": 0.7, "h2d_ms": 0.5, "d2h_ms": 0.4}, None),
+        ({"enqueue_ms": 0.9}, "enqueue-bound"),
+        ({"h2d_ms": 0.7, "d2h_ms": 0.4}, "transfer-bound"),
+        ({"throttle_reasons": ["power cap"]}, "throttled"),
+        ({"overcurrent_events": 1, "settled": False}, "throttled,noisy"),
+    ],
+)
+def test_a_row_explains_itself(measured, found, conditions):
+    worker = scripted(lambda *_: {"median_ms": 1, "copies_mean_ms": 1, **found})
+    [row] = measured(worker, batch_sizes=1, **UNCHECKED)
+    assert row["conditions"] == conditions
+    said = [note.partition(":")[0] for note in row["notes"].split("; ")]
+    assert set(filter(None, (conditions or "").split(","))) <= set(said)
+
+
+@pytest.mark.parametrize(("disturbed", "energy"), [(None, (600, 400)), ("shared", (None, None))])
+def test_energy_with_and_without_idle_power(measured, disturbed, energy):
+    found = {"load_power_w": 300, "idle_power_w": 100, "queries_per_s": 500, "disturbed": disturbed}
+    worker = scripted(
+        lambda *_: {"median_ms": 2},
+        energy=lambda job: Outcome(cases={job.cases[0].id: found}),
+        paced=lambda job: Outcome(error="it crashed", fault=Fault.CRASH),
+    )
+    [row] = measured(
+        worker, batch_sizes=1, energy=True, paced={"sources": 1, "fps": 1}, **UNCHECKED
+    )
+    assert (row.get("energy_mj"), row.get("net_energy_mj")) == energy
+    assert (row["status"], row.get("paced_sources")) == ("ok", None)
+    assert "not paced: it crashed" in row["notes"]
+    assert ("no energy: another program" in row["notes"]) == bool(disturbed)
+
+
+def test_everything_at_once_with_real_workers(measured, cli):
+    timing = {"passes": 2, "energy_s": 1, "cold_l2": True}
+    paced = {"sources": 3, "fps": 10, "arrivals": "Synchronized", "seconds": 1}
+    settings = {"rebuilds": 2, "energy": True, "paced": paced, "timing": timing}
+    rows = measured(card=fake_gpu(lacks=["energy"]), batch_sizes=[1, 4], **settings)
+    assert [step.job.recipe.build[16:] for step in measured.steps[:4:2]] == ["", "-1"]
+    for row in rows:
+        # The fake's kernel takes 1 ms and 1 µs an element, and its copies 1 ms a megabyte.
+        compute, h2d = 1 + 0.09 * row["batch"], 360e-6 * row["batch"]
+        assert (row["median_ms"], row["h2d_ms"]) == pytest.approx((compute, h2d))
+        assert row["host_median_ms"] == pytest.approx(compute + h2d + row["d2h_ms"])
+        assert (
+            min(row["d2h_ms"], row["end_to_end_ms"], row["first_inference_ms"], row["load_s"]) > 0
+        )
+        assert (row["status"], row["engine_cached"], row["passes"]) == ("ok", False, 4)
+        assert (row["gpu_clock_mhz"], row["other_processes"]) == (1980, 0)
+        assert row["load_power_w"] == 300
+        assert (row["paced_kept_up"], row["paced_arrivals"]) == (True, "synchronised")
+        assert json.loads(row["timing"])["cold_l2"]
+    assert rows[0]["paced_mean_batch"] == 1
+    assert rows[1]["paced_mean_batch"] >= 3
+    shown = cli("show", "--details").out
+    assert all(title in shown for title in ("From arrival", "Energy for", "copy in", "GPU MHz"))
+    assert max(map(len, shown.splitlines())) <= 80
+
+
+def test_a_second_process_and_no_pinned_memory_cost_no_latency(measured, monkeypatch):
+    monkeypatch.setenv("FAKE_NO_PINNED", "1")
+    timing = {"passes": 2, "max_repeats": 1}
+    [row] = measured(card=fake_gpu(others=1), batch_sizes=1, timing=timing)
+    assert (row["conditions"], row["other_processes"], row["repeated_passes"]) == ("shared", 1, 1)
+    assert (row["median_ms"], row["h2d_ms"]) == (pytest.approx(1.09), None)
+    assert "copies were not timed: out of GPU memory" in row["notes"]
+
+
+def test_a_cpu_is_paced_and_says_what_it_cannot_do(measured):
+    paced, timing = {"sources": 2, "fps": 10, "seconds": 1}, {"passes": 2, "telemetry": False}
+    settings = {"energy": True, "rebuilds": 2, "paced": paced, "timing": timing}
+    for row in measured(device=CPU, batch_sizes=[1, 2], **settings):
+        assert (row["builds"], row["h2d_ms"], row["paced_samples_per_s"]) == (1, None, 20)
+        assert row["paced_median_ms"] > row["min_ms"]
+        assert "not rebuilt" in row["notes"]
+        assert "no energy, as a CPU has no sensor" in row["notes"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--sources 4", "--sources: a paced load needs both"),
+        ("--sources 4 --fps 30 --streams 2", "--streams: paced requests are served on one stream"),
+        ("--sources 100000 --fps 1000", "over 5,000,000 requests"),
+        ("--cold-l2 --streams 2", "--cold-l2: `cold_l2` would flush"),
+        ("--preset thorogh", "thorough"),
+        ("--interval 0%", "--interval: 'interval_pct'"),
+        ("--rebuilds 0", "--rebuilds: 'rebuilds'"),
+    ],
+)
+def test_settings_that_do_not_fit_are_refused(cli, tmp_path, flags, message):
+    result = cli("run", models.small_convnet(tmp_path / "m.onnx"), *flags.split())
+    assert (result.status, message in result.err) == (2, True), result.err
