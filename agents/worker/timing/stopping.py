@@ -20,6 +20,7 @@ _DRIFT_NEEDS_S = 10
 _WINDOW_SAMPLES, _WINDOW_GROWTH = 3, 1.5
 # Shares of the asked interval that a trend, and one pass's own error, may take.
 _TREND_SHARE, _ERROR_SHARE = 1 / 4, 1 / 3
+_SHARE_BY_PASSES = {3: 1 / 2, 4: 3 / 4}
 _STUDENT_T = (12.706, 4.303, 3.182, 2.776, 2.571)
 
 
@@ -95,9 +96,11 @@ def why_enough(passes: Sequence[dict[str, Any]], budget: Budget, builds: int = 1
     if budget.passes or builds > 1 or not budget.limit_s:
         return AT_THE_COUNT
     error = stdev(math.log(each["median_ms"]) for each in passes) / math.sqrt(len(passes))
-    if 100 * math.expm1(student_t(len(passes) - 1) * error) <= budget.interval_pct:
-        return AT_THE_WIDTH
-    return AT_THE_LIMIT if sum(each["spent_s"] for each in passes) >= budget.limit_s else None
+    share = 100 * math.expm1(student_t(len(passes) - 1) * error) / budget.interval_pct
+    if sum(each["spent_s"] for each in passes) >= budget.limit_s:
+        return AT_THE_WIDTH if share <= 1 else AT_THE_LIMIT
+    # A few passes can agree by luck. Stopping on that would leave the truth outside too often.
+    return AT_THE_WIDTH if share <= _SHARE_BY_PASSES.get(len(passes), 1) else None
 
 
 def student_t(freedom: int) -> float:

@@ -84,8 +84,11 @@ def passes(*medians, graph=True, spent_s=1):
     ("done", "settings", "why"),
     [
         (passes(1, 1), {}, None),
-        (passes(1, 1.004, 0.996), {}, "interval"),  # 4.303 * 0.4% / sqrt(3) is 0.99%.
-        (passes(1, 1.0041, 0.9959), {}, None),
+        (passes(1, 1.002, 0.998), {}, "interval"),  # 4.303 * 0.2% / sqrt(3) is 0.497%.
+        (passes(1, 1.004, 0.996), {}, None),
+        (passes(1, 1.004, 0.996, spent_s=4), {}, "interval"),
+        (passes(1, 1.008, 0.992, 1.008, 0.992), {}, "interval"),  # 2.776 * 0.8% / sqrt(5)
+        (passes(1, 1.0081, 0.9919, 1.0081, 0.9919), {}, None),
         (passes(1, 1, 1, 1, graph=False), {}, None),
         (passes(1, 1, 1, 1, 1, graph=False), {}, "interval"),
         (passes(1, 1.1, 0.9, spent_s=4), {}, "time limit"),

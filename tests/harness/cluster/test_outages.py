@@ -14,10 +14,15 @@ from tests.trials import Trial
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_submitter_stops_its_workers_and_keeps_what_is_finished(trial, how):
     run = trial(5)  # One more than take turns, so that the last starts after the first has ended.
-    process = run.start()
-    wait_until(lambda: list(run.store.glob("measurements/[!.]*")))
-    run.agent.inject("load-hang-once")
+
+    def engines():
+        return len(list(run.agent.folder.glob("cache/memos/[!.]*")))
+
+    earlier, process = engines(), run.start()
+    wait_until(lambda: engines() == earlier + 4)
+    run.agent.inject("build-hang-once")
     worker = run.agent.hanging_worker()
+    wait_until(lambda: list(run.store.glob("measurements/[!.]*")))
     assert "is still going" in run.run("--resume").err
     process.send_signal(how)
     assert finish(process).status != 0
