@@ -8,6 +8,7 @@ Needs torch, torchvision, timm, transformers and huggingface_hub, which trtfleet
 from __future__ import annotations
 
 import argparse
+import functools
 import shutil
 from pathlib import Path
 from typing import Any
@@ -46,12 +47,14 @@ def calling(model: Any, forward: Any) -> Any:
     return Wrapper()
 
 
-def resnet50(path: Path, pretrained: bool) -> None:
+def resnet50(path: Path, pretrained: bool, heavier: bool = False) -> None:
     import timm
     import torch
 
     # timm starts each block's last scale at zero, which would let a builder drop the block.
     model = timm.create_model("resnet50.a1_in1k", pretrained=pretrained, zero_init_last=False)
+    if heavier:  # One convolution goes from 3x3 to 9x9, which adds 22% to the model's arithmetic.
+        model.layer3[1].conv2 = torch.nn.Conv2d(256, 256, 9, padding=4, bias=False)
     if not pretrained:
         with torch.no_grad():  # Settle the batch statistics, or activations overflow fp16.
             for _ in range(30):
@@ -120,6 +123,7 @@ def published(repository: str, file: str) -> Any:
 
 MODELS = {
     "resnet50": resnet50,
+    "resnet50-heavier": functools.partial(resnet50, heavier=True),
     "bert": bert,
     "vit": vit,
     "detr": detr,

@@ -1,0 +1,47 @@
+"""How many of our intervals hold the long-run median: 10 shapes, measured 10 times.
+
+    python -m benchmarks.coverage resnet50.onnx --dim height=224 width=224
+
+The long run is passes of its own, one after each measurement, of a second at each shape.
+"""
+
+from __future__ import annotations
+
+import statistics
+import sys
+
+from benchmarks import measuring
+from results.statistics import estimate
+
+BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
+
+
+def main() -> int:
+    options = measuring.parse_options(__doc__, BATCHES, repeats=10, seconds=1.0)
+    job, found, runs, long_passes = measuring.worker_job(options), None, [], []
+    engine = measuring.built(job)
+    for _ in range(options.repeats):
+        runs.append(found := measuring.measure(job, found))
+        long_passes.append(measuring.one_pass(engine, seconds=options.seconds, transfers=False))
+    covered, widths = [], []
+    for case in job.cases:
+        long_run = estimate([each[case.id]["median_ms"] for each in long_passes]).value
+        ours = [estimate([each["median_ms"] for each in run.passes[case.id]]) for run in runs]
+        ends = [each.interval() for each in ours]
+        covered += [low <= long_run <= high for low, high in ends]
+        widths += [high / each.value - 1 for each, (_, high) in zip(ours, ends, strict=True)]
+        ratio = statistics.geometric_mean(each.value for each in ours) / long_run
+        held = sum(covered[-len(runs) :])
+        print(f"batch {case.batch}: {long_run:.4f} ms, ours {ratio:.4f} of it, held by {held}")
+    share, width = statistics.fmean(covered), statistics.median(widths)
+    met = [
+        measuring.verdict(
+            "at least 90% hold it", f"{sum(covered)} of {len(covered)}", share >= 0.9
+        ),
+        measuring.verdict("a median half-width of at most 1%", f"{width:.2%}", width <= 0.01),
+    ]
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,106 @@
+"""What the timing benchmarks share: one model on one device, measured by real workers."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from agents.cache import Cache
+from agents.host import HostSettings, describe_host
+from agents.sequence import Findings, Member, attempt
+from agents.steps import run_step
+from agents.worker.cases import bind, open_backend
+from agents.worker.contract import Budget, Job, Workspace
+from agents.worker.timing.cuda import Cuda
+from agents.worker.timing.lane import Lane
+from harness.campaign.campaign import validate
+from harness.plan.jobs import plan_jobs
+from harness.plan.model import resolve_models
+from harness.run.evidence import Evidence
+from harness.run.prepare import Preparer
+
+PATIENCE_S = 900
+
+
+def parse_options(description: str | None, batches: Sequence[int], **more: float) -> Any:
+    """The defaults are those of the stated figures. The options allow a trial on a CPU."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--batches", type=int, nargs="+", default=list(batches))
+    parser.add_argument("--dim", nargs="*", default=[], metavar="NAME=SIZE")
+    parser.add_argument("--precision", default="fp16")
+    parser.add_argument("--device", default="gpu0")
+    for name, default in more.items():
+        parser.add_argument(f"--{name}", type=type(default), default=default)
+    return parser.parse_args()
+
+
+def campaign_of(options: Any) -> dict[str, Any]:
+    dims = {"batch": options.batches, **dict(entry.split("=") for entry in options.dim)}
+    return {
+        "name": "benchmark",
+        "models": [{"path": str(options.model.absolute()), "dims": dims}],
+        "precisions": [options.precision],
+        "devices": [f"device=*/{options.device}"],
+    }
+
+
+def worker_job(options: Any) -> Job:
+    campaign = validate(campaign_of(options), Path.cwd(), {})
+    [job] = plan_jobs(campaign, resolve_models(campaign), [describe_host(HostSettings())])
+    if verdict := job.measurements[0].verdict:
+        sys.exit(verdict.reason)
+    with contextlib.closing(Preparer(Cache(), lambda _: None)) as preparer:
+        return Evidence(job, preparer.files(job), job.places[0]).worker_job()
+
+
+def step(name: str, job: Job) -> Any:
+    outcome = run_step(name, job, sys.executable, PATIENCE_S)
+    if outcome.error or outcome.case_errors:
+        sys.exit(f"{outcome.log}\n{outcome.error or outcome.case_errors}")
+    return outcome
+
+
+def built(job: Job) -> Job:
+    """Checked too, since that is what fills TensorRT-RTX's cache of kernels."""
+    job = replace(job, engine=step("build", job).facts["engine"])
+    step("check", job)
+    return job
+
+
+def one_pass(job: Job, **budget: Any) -> dict[str, dict[str, Any]]:
+    return step("time", replace(job, budget=Budget(**budget))).cases
+
+
+def measure(job: Job, earlier: Findings | None = None) -> Findings:
+    """A whole measurement, as a run makes it. An `earlier` one spares it the check."""
+    found = Findings(builds=earlier.builds if earlier else [])
+    steps = attempt([Member(job, found)])
+    with contextlib.suppress(StopIteration):
+        due = next(steps)
+        while True:
+            due = steps.send(step(due.name, due.job))
+    return found
+
+
+def lane_here(job: Job) -> Any:
+    """The job's first case, loaded into this process, for a benchmark's own loop."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = job.target.uuid or "0"
+    if not job.recipe.builder.tf32:
+        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+    cache, cuda = Cache(), Cuda()
+    workspace = Workspace(cache.bundles, cache.kernels, cache.scratch)
+    engine = open_backend(job).load(job, workspace, cuda, False)
+    bind(engine, job.cases[0], workspace)
+    return Lane(engine, cuda, job.budget)
+
+
+def verdict(what: str, figure: str, met: bool) -> bool:
+    print(f"{what}: {figure}: {'met' if met else 'MISSED'}", flush=True)
+    return met

@@ -1,0 +1,81 @@
+"""The wall time of `trtfleet run` for 12 shapes, against trtexec's protocol on the same backend.
+
+    python -m benchmarks.wall_time resnet50.onnx --dim height=224 width=224
+
+trtexec's protocol is a process for each shape, with 0.2 s of warm-up and 3 s of sampling. Our
+worker replays it. That side pays nothing for converting the model, Ray or an accuracy check.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from agents.worker.contract import Job
+from benchmarks import measuring
+from tests.clusters import Cluster
+from tests.commands import finish
+
+BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+TRTEXEC = {"warmup_s": 0.2, "seconds": 3, "min_iterations": 10}
+
+
+def timed(action: Callable[[], Any]) -> tuple[float, Any]:
+    start, result = time.perf_counter(), action()
+    return time.perf_counter() - start, result
+
+
+def as_trtexec(job: Job) -> None:
+    job = replace(job, engine=measuring.step("build", job).facts["engine"])
+    for case in job.cases:
+        alone = replace(job, cases=(case,))
+        measuring.one_pass(alone, **TRTEXEC, transfers=False, telemetry=False)
+
+
+def ours(cluster: Cluster, campaign: Path) -> tuple[float, float, list[dict[str, Any]]]:
+    """With nothing cached and a Ray of its own; then with warm caches, on a Ray that is up."""
+    host = cluster.head
+    cold_s, cold = timed(lambda: host.run("run", campaign, "--format", "json"))
+    assert cold.rows
+    cluster.start_head()
+    try:
+        joined = finish(cluster.join("head"))
+        assert not joined.status, joined.err
+        warm_s, warm = timed(lambda: cluster.ask("run", campaign))
+    finally:
+        cluster.close()
+    return cold_s, warm_s, warm.rows
+
+
+def main() -> int:
+    options = measuring.parse_options(__doc__, BATCHES)
+    with tempfile.TemporaryDirectory() as name:
+        campaign = Path(name) / "campaign.json"
+        campaign.write_text(json.dumps(measuring.campaign_of(options)))
+        cold_s, warm_s, rows = ours(Cluster(Path(name)), campaign)
+        os.environ["TRTFLEET_CACHE"] = f"{name}/trtexec"
+        job = measuring.worker_job(options)
+        their_cold_s, _ = timed(lambda: as_trtexec(job))
+        measuring.built(job)
+        their_warm_s, _ = timed(lambda: as_trtexec(job))
+    for row in rows:
+        print(*(f"{key} {row[key]}" for key in ("batch", "median_ms", "passes", "stopped_by")))
+    print(f"cold: {cold_s:.1f} s against {their_cold_s:.1f} s, {cold_s / their_cold_s:.3f}")
+    narrow = sum(row["stopped_by"] == "interval" for row in rows)
+    figure = f"{warm_s:.1f} s against {their_warm_s:.1f} s, {warm_s / their_warm_s:.3f}"
+    met = [
+        measuring.verdict("warm, at most 1/3", figure, warm_s <= their_warm_s / 3),
+        measuring.verdict("to ±1%", f"{narrow} of {len(rows)} shapes", narrow == len(rows)),
+    ]
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
