@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,6 +19,8 @@ from results.shapes import parse_shape, parse_spec
 
 log = logging.getLogger("trtfleet")
 
+_MOST_LINES = 1_000_000
+_MOST_SHAPES = 100_000
 _SPECS = ("shapes", "shape")
 # Of several, the first is read: a share beside a count is rounded.
 _COUNTS = ("count", "requests", "frequency", "freq", "weight", "share", "percent", "probability")
@@ -29,12 +30,16 @@ _Lines = Sequence[tuple[int, dict[str, str]]]
 def read_traffic(path: Path, dimensions: Dimensions, fixed: Sizes) -> Traffic:
     """`fixed` holds the sizes that the file may leave out."""
     meanings = _meanings(dimensions)
-    sheet = read_sheet(path, "traffic file", meanings)
+    sheet = read_sheet(path, "traffic file", meanings, _COUNTS, _MOST_LINES)
     lines = sheet.rows
     columns = list(dict.fromkeys(column for _, cells in lines for column in cells))
     if lines and not set(columns) & set(_COUNTS) and (blank := sheet.headings.keys() & _COUNTS):
         raise InputError(f"{path}: '{min(blank)}' has no values. Fill it in, or remove it")
     sized = [column for column in columns if column in meanings]
+    if len({tuple(map(cells.get, sized)) for _, cells in lines}) > _MOST_SHAPES:
+        raise InputError(
+            f"{path} has more than {_MOST_SHAPES} different shapes. Round its sizes up, to fewer"
+        )
     counted = next((c for c in _COUNTS if c in columns and c not in meanings), None)
     if (
         counted
@@ -116,7 +121,13 @@ def _sizes(dimensions: Dimensions, cells: list[tuple[str, str, str]]) -> Sizes:
 
 
 def _size(text: str) -> int:
-    text = re.sub(r"(?<=\d)[ '](?=\d{3}\b)", "", text)
+    text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}\b)", "", text)
+    # A spreadsheet rounds what it writes so: 1.02E+03 may have been 1024.
+    if found := re.fullmatch(r"(?i)(\d)(?:[.,](\d{1,12}))?e\+?(\d\d?)", text):
+        decimals, power = found[2] or "", int(found[3])
+        if len(decimals) < power:
+            raise InputError(f"'{text}' may be rounded. Format the column as whole numbers")
+        text = f"{found[1]}{decimals[:power]}.{decimals[power:]:0<4}"
     if re.fullmatch(r"\d{1,3}([,.]\d{3})+", text):
         raise InputError(f"'{text}' is not a size. Write it without a separator, as in 1024")
     if not (whole := re.fullmatch(r"(\d{1,12})([.,]0+)?", text)):
@@ -126,13 +137,13 @@ def _size(text: str) -> int:
 
 def _count(text: str) -> float:
     number = text.removesuffix("%").strip()
-    if re.fullmatch(r"(?i)\d+([.,]\d+)?e[-+]?\d{1,2}", number):
+    if re.fullmatch(r"(?i)\d{1,20}([.,]\d+)?e[-+]?\d{1,2}", number):
         return float(number.replace(",", "."))
-    if re.fullmatch(r"\d+\.\d{3}", number) and text.endswith("%"):
-        return float(number)
-    if not re.fullmatch(r"[\d\s.,']+", number) or not math.isfinite(count := parse_amount(number)):
+    if re.fullmatch(r"\d{1,3}[.,]\d{3}", number) and text.endswith("%"):
+        return float(number.replace(",", "."))
+    if not re.fullmatch(r"[\d\s.,'\u2019]+", number):
         raise InputError(f"'{text}' is not a count. Write a number, 0 or more, as in 120 or 0.25")
-    return count
+    return parse_amount(number)
 
 
 def _is_numeric(lines: _Lines, column: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,12 +12,13 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from harness.campaign.schema import CampaignSpec, ModelSpec, Settings
-from harness.campaign.text import read_yaml
+from harness.campaign.yaml_file import read_yaml
 from harness.errors import InputError, Location
 from inventory.selector import SelectorError
 
 _Schema = TypeVar("_Schema", bound=BaseModel)
 
+_MOST_MODELS = 2_000
 _EXPECTED = {
     "model_type": "expected keys and values here",
     "dict_type": "expected keys and values here",
@@ -71,6 +73,8 @@ def read_campaign(path: Path) -> tuple[dict[str, Any], dict[Location, str]]:
 
 def validate(raw: dict[str, Any], folder: Path, places: dict[Location, str]) -> Campaign:
     source = Source(places)
+    if isinstance(raw.get("models"), list) and len(raw["models"]) > _MOST_MODELS:
+        raise source.error(f"this lists more than {_MOST_MODELS} models; split it", ("models",))
     spec = validated(CampaignSpec, raw, source)
     names = [model.name for model in spec.models]
     for index, name in enumerate(names):
@@ -97,5 +101,7 @@ def _first_problem(error: ValidationError) -> tuple[str, Location]:
     if problem["type"] == "missing":
         return f"'{key}' is missing" if at[-1] == key else f"'{key}' needs more values", at
     expected = _EXPECTED.get(problem["type"])
+    if problem["type"] == "float_parsing" and re.fullmatch(r"\d+,\d+", str(problem["input"])):
+        expected = f"write {problem['input']} with a decimal point, and no other separator"
     found = f"{problem['msg'].replace('Input should', 'should')}, not {problem['input']!r:.60}"
     return f"'{key}': {expected or found}", at

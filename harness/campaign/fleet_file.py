@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import difflib
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from harness.campaign.campaign import Source, validated
 from harness.campaign.fields import Section, check_tags
-from harness.campaign.prices_file import heading_currencies
-from harness.campaign.sheets import parse_amount, read_sheet
-from harness.campaign.text import read_yaml
+from harness.campaign.prices_file import (
+    BLANKS,
+    check_one_currency,
+    check_units,
+    field_of,
+    parse_value,
+)
+from harness.campaign.sheets import read_sheet
+from harness.campaign.yaml_file import read_yaml
 from harness.errors import InputError, Location
 from inventory.fleet import ExpectedHost
 
 _NAME_COLUMNS = ("host", "hostname", "host_name", "name")
-_SYNONYMS = {"device": "devices", "hourly_price": "price_per_hour", "price_hour": "price_per_hour"}
+_PRICES = ("price", "price_per_hour")
 
 
 def _device_names(given: Any) -> list[str]:
@@ -43,7 +50,10 @@ def _tags(given: Any) -> Any:
     return {key.strip(): value.strip() for key, value in pairs}
 
 
-Amount = Annotated[float, BeforeValidator(lambda value: parse_amount(str(value)))]
+def _price(field: str) -> BeforeValidator:
+    return BeforeValidator(
+        lambda given: None if str(given).lower() in BLANKS else parse_value(field, str(given))
+    )
 
 
 class _Host(Section):
@@ -53,8 +63,18 @@ class _Host(Section):
     tags: Annotated[dict[str, str], BeforeValidator(_tags), AfterValidator(check_tags)] = Field(
         default_factory=dict
     )
-    price: Amount | None = None
-    price_per_hour: Amount | None = None
+    price: Annotated[float | None, _price("price")] = None
+    price_per_hour: Annotated[float | None, _price("price_per_hour")] = None
+
+    @model_validator(mode="after")
+    def _is_a_host(self) -> Self:
+        # With a model, it may be an offer that is listed only for its price.
+        if not (self.device_model or re.fullmatch(r"[\w.-]+", self.name)):
+            raise ValueError(
+                f"'{self.name}' is not a host's name, which has letters, digits, . and - only. "
+                "If it is a note, start its line with #"
+            )
+        return self
 
 
 class _Fleet(Section):
@@ -67,6 +87,12 @@ def read_fleet(path: Path) -> list[ExpectedHost]:
     )
     source = Source({(): str(path), **{at: f"{path}, line {line}" for at, line in lines.items()}})
     hosts = validated(_Fleet, raw, source).hosts
+    check_one_currency(
+        (source.places.get(("hosts", index), str(path)), host[field])
+        for index, host in enumerate(raw["hosts"])
+        for field in _PRICES
+        if getattr(hosts[index], field) is not None
+    )
     seen = set()
     for index, host in enumerate(hosts):
         if host.name.lower() in seen:
@@ -79,7 +105,11 @@ def read_fleet(path: Path) -> list[ExpectedHost]:
 
 def _from_yaml(path: Path) -> tuple[Any, dict[Location, int]]:
     raw, lines = read_yaml(path, "fleet file")
-    if isinstance(raw, dict) and isinstance(raw.get("hosts"), list):
+    if isinstance(raw, list):
+        raw, lines = {"hosts": raw}, {("hosts", *at): line for at, line in lines.items()}
+    if not isinstance(raw, dict):
+        raise InputError(f"{path} has no `hosts:` list. If it is a table, name it *.csv")
+    if isinstance(raw.get("hosts"), list):
         raw["hosts"] = [{"name": each} if isinstance(each, str) else each for each in raw["hosts"]]
     return raw, lines
 
@@ -87,26 +117,40 @@ def _from_yaml(path: Path) -> tuple[Any, dict[Location, int]]:
 def _from_csv(path: Path) -> tuple[Any, dict[Location, int]]:
     """A column that we do not know is a tag."""
     hosts, lines = [], dict[Location, int]()
-    sheet = read_sheet(path, "fleet file", _NAME_COLUMNS)
-    meanings = {column: _SYNONYMS.get(column, column) for column in sheet.headings}
-    heading_currencies(path, sheet, {c: m for c, m in meanings.items() if m.startswith("price")})
+    sheet = read_sheet(path, "fleet file", _NAME_COLUMNS, ("device", *_Host.model_fields))
+    if not sheet.rows:
+        raise InputError(f"{path} has no rows below its heading. Add one for each host")
+    filled = dict.fromkeys(column for _, record in sheet.rows for column in record)
+    meanings = _meanings(path, filled)
+    check_units(path, sheet, {c: m for c, m in meanings.items() if m in _PRICES})
     for index, (line, record) in enumerate(sheet.rows):
         named = next((column for column in _NAME_COLUMNS if column in record), None)
         record = {
-            "name" if c == named else _SYNONYMS.get(c, c): v
+            "name" if c == named else meanings[c]: v
             for c, v in record.items()
             if c != "name" or c == named
         }
         host: dict[str, Any] = {key: record.pop(key) for key in _Host.model_fields if key in record}
         try:
-            for column in record:
-                if near := difflib.get_close_matches(column, _Host.model_fields, 1, 0.8):
-                    raise ValueError(
-                        f"the column '{column}' would be a tag. Did you mean '{near[0]}'?"
-                    )
             host["tags"] = {**_tags(host.get("tags", "")), **record}
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {error}") from None
         hosts.append(host)
         lines["hosts", index] = line
     return {"hosts": hosts}, lines
+
+
+def _meanings(path: Path, columns: Iterable[str]) -> dict[str, str]:
+    """The field or the tag that each column gives."""
+    columns_of: dict[str, str] = {}
+    for column in columns:
+        meaning = field_of(column) if field_of(column) in _PRICES else column
+        meaning = "devices" if column == "device" else meaning
+        if columns_of.setdefault(meaning, column) != column:
+            raise InputError(f"{path}: two columns give '{meaning}'; keep one")
+        near = difflib.get_close_matches(meaning, _Host.model_fields, 1, 0.8)
+        if near and near != [meaning]:
+            raise InputError(
+                f"{path}: the column '{column}' would be a tag. Did you mean '{near[0]}'?"
+            )
+    return {column: meaning for meaning, column in columns_of.items()}

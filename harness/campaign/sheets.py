@@ -3,22 +3,40 @@
 from __future__ import annotations
 
 import csv
+import functools
 import io
+import itertools
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.campaign.text import read_text
 from harness.errors import InputError
 
-_TOTAL = re.compile(r"(?i)(grand )?(total|sum):?")
+_MOST_LINES = 100_000
+_MOST_COLUMNS = 20_000
+_HEADING_WITHIN = 200
+_TOTAL = re.compile(r"(?i)(grand |sub-?)?(totals?|sum):?")
 _ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?]|#{3,})")
-_CURRENCY = re.compile(r"(?i)^(US\$|[$€£¥]|[A-Z]{3}(?![A-Z]))|([$€£¥]|(?<![A-Z])[A-Z]{3})$")
+_RULE = re.compile(r":?-{2,}:?")  # Under the heading of a Markdown table.
+_END = "\0"  # No text holds it.
+# Other words of three letters change the sense: `3 mio`, or the `May 25` of a mangled number.
+_CODE = r"(?:[A-Z]{3}|(?i:usd|eur|gbp|jpy|cny|chf|cad|aud|inr))"
+_CURRENCY = re.compile(rf"^(US\$|[$€£¥]|{_CODE}(?![A-Za-z]))|([$€£¥]|(?<![A-Za-z]){_CODE})$")
+_UNIT = re.compile(r"\(([^()]*)\)| \[([^][]*)\]")
+_Row = tuple[int, list[str]]
 
 
+@functools.lru_cache(4096)
 def column_name(heading: str) -> str:
-    return re.sub(r"\W+", "_", re.sub(r"\(.*?\)", "", heading).strip().lower()).strip("_")
+    return re.sub(r"\W+", "_", _UNIT.sub("", heading).strip().lower()).strip("_")
+
+
+def units(heading: str) -> list[str]:
+    """What `column_name` drops."""
+    return [(round_ or square).strip() for round_, square in _UNIT.findall(heading)]
 
 
 @dataclass(frozen=True)
@@ -29,50 +47,101 @@ class Sheet:
     rows: list[tuple[int, dict[str, str]]]
 
 
-def read_sheet(path: Path, what: str, key_columns: Collection[str]) -> Sheet:
-    """The heading is the first line that has one of `key_columns`."""
-    text = read_text(path, what, fallback="cp1252")
+def read_sheet(
+    path: Path,
+    what: str,
+    key_columns: Collection[str],
+    other_columns: Collection[str],
+    most_lines: int = _MOST_LINES,
+) -> Sheet:
+    """The heading has one of `key_columns`. A title may too, so the most known columns win."""
+    text = read_text(path, what, "CSV", fallback="cp1252").rstrip("\n")
+    if text.count("\n") >= most_lines:
+        raise InputError(f"{path} has more than {most_lines} lines. Merge or remove some")
+    keys, known = set(key_columns), {*key_columns, *other_columns}
+    candidates, failures = [], []
     for delimiter in ",;\t|":
-        reader = csv.reader(
-            io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True
-        )
         try:
-            rows = [(reader.line_num, [" ".join(cell.split()) for cell in row]) for row in reader]
-        except csv.Error:
-            continue
-        headings = [
-            i for i, (_, row) in enumerate(rows) if set(map(column_name, row)) & set(key_columns)
-        ]
-        if headings:
-            return _records(path, rows[headings[0] :])
-    raise InputError(f"{path} needs a heading row with a column called {next(iter(key_columns))}")
+            for line, row in itertools.islice(_rows(path, text, delimiter), _HEADING_WITHIN):
+                if keys & (names := set(map(column_name, set(row)))):
+                    rank = len(names & known), not row[0].startswith("#"), -line, len(row)
+                    candidates.append((rank, line, delimiter))
+        except InputError as error:  # The separator may be the wrong one.
+            failures.append(error)
+    if not candidates:
+        raise next(iter(failures), None) or InputError(
+            f"{path} needs a heading row with a column called {next(iter(key_columns))}, "
+            f"within its first {_HEADING_WITHIN} lines"
+        )
+    _, first, delimiter = max(candidates, key=lambda candidate: candidate[0])
+    return _records(path, (row for row in _rows(path, text, delimiter) if row[0] >= first), known)
 
 
-def _records(path: Path, rows: list[tuple[int, list[str]]]) -> Sheet:
-    (first, heading), records = rows[0], []
-    names = list(map(column_name, heading))
-    for name in filter(None, names):
-        if names.count(name) > 1:
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[_Row]:
+    """Each row, with the line on which it starts."""
+    lines = io.StringIO(f"{text}\n{_END}")
+    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
+    try:
+        for row in reader:
+            if row == [_END]:
+                return
+            if row and _END in row[-1]:
+                break
+            if len(row) > _MOST_COLUMNS:
+                raise InputError(
+                    f"{path}, line {line}: more than {_MOST_COLUMNS} columns. Put records in rows"
+                )
+            yield line, [" ".join(cell.strip().strip("\u201c\u201d").split()) for cell in row]
+            line = reader.line_num + 1
+    except csv.Error:
+        raise InputError(
+            f"{path}, line {line}: a cell is over {csv.field_size_limit()} characters. "
+            "Close its quote, or shorten it"
+        ) from None
+    raise InputError(f"{path}, line {line}: a quote is never closed. Close it, or remove it")
+
+
+def _records(path: Path, rows: Iterator[_Row], known: set[str]) -> Sheet:
+    first, heading = next(rows)
+    names, records = list(map(column_name, heading)), []
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
             raise InputError(f"{path}, line {first}: two columns are called '{name}'; keep one")
-    for line, row in rows[1:]:
-        if any(row[len(names) :]):
-            raise InputError(
-                f"{path}, line {line}: more values than columns. "
-                "Put a value that holds the separator in quotes"
-            )
+    width = max(index for index, name in enumerate(names, 1) if name)
+    for line, row in rows:
         record = {name: cell for name, cell in zip(names, row, strict=False) if name and cell}
-        if not record or row == heading:
+        if not record:
             continue
         if _ERROR.fullmatch(row[0]):  # It would pass for a comment.
             raise InputError(f"{path}, line {line}: {row[0]} is a spreadsheet's error. Mend it")
-        if not (row[0].startswith(("#", "```")) or any(map(_TOTAL.fullmatch, row))):
-            records.append((line, record))
+        numbered = names[0] not in known and re.fullmatch(r"#\d+", row[0])
+        if (row[0].startswith("#") and not numbered) or _is_no_record(record, known):
+            continue
+        # Under no heading, a note is harmless; digits next to digits are the rest of a number.
+        cut = re.search(r"\d\0\d", _END.join(row[width - 1 : width + 1]))
+        if cut or any(row[len(names) :]):
+            raise InputError(
+                f"{path}, line {line}: more values than columns. "
+                "Put a value that holds the separator in quotes, or give its column a heading"
+            )
+        records.append((line, record))
     return Sheet(dict(zip(names, heading, strict=True)), records)
+
+
+def _is_no_record(record: dict[str, str], known: set[str]) -> bool:
+    """A total, a rule, or the heading again. A note or a tag may say `total` too."""
+    labels = (cell for i, (name, cell) in enumerate(record.items()) if not i or name in known)
+    return (
+        any(map(_TOTAL.fullmatch, labels))
+        or all(map(_RULE.fullmatch, record.values()))
+        or all(column_name(cell) == name for name, cell in record.items())
+    )
 
 
 def parse_amount(text: str) -> float:
     """Read `$1,299.00`, `1.299,00 €` or `0,75`. `1,299` could be either, so it raises."""
-    digits = re.sub(r"[\s']", "", _CURRENCY.sub("", text.strip()))
+    digits = _CURRENCY.sub("", text.strip()).strip() if len(text) < 100 else ""
+    digits = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))", "", digits)
     if re.fullmatch(r"\d+([.,]\d+)?[eE][-+]?\d{1,2}", digits):
         return float(digits.replace(",", "."))
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", digits):

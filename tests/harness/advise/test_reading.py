@@ -33,6 +33,7 @@ def shares(traffic):
     "text",
     [
         "seq,count\n16,3\n64,1",
+        "Batch,all\nseq,count,note\n1.6E+01,3,total\n6.40E+01,1,",
         "Lengths in May\n\nBatch Size;Seq (tokens);Share\n1;64;0,25\n1;16;0,75\nTotal;;1",
         "seq,percent\n16,75.000%\n64,25%\n512,0%",
         "seq,note\n16,a\n64,b\n16,c\n16.0,d",
@@ -56,6 +57,8 @@ def test_the_ways_to_write_one_mix(read, text):
         ("seq,count\n16,nan", "not a count"),
         ("seq,count\n16,1.500", "could be 1500 or a fraction"),
         ("seq,count\n1.000,2", "without a separator"),
+        ("seq,count\n1.02E+03,2", "may be rounded"),
+        ('ids,count\n"1,024",2', "is not a shape"),
         ("seq,count\n16-32,2", "not a size"),
         ("seq,count\n0,2", "empty tensor"),
         ("seq,share\n16,75%\n64,0.25", "only some values"),
