@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import fnmatch
 import operator
 import re
 from collections.abc import Callable, Container, Iterable, Mapping
@@ -19,6 +20,11 @@ _ORDERS: dict[str, Callable[[Any, Any], bool]] = {
     ">": operator.gt,
     "<": operator.lt,
 }
+_LONGEST = 4_000
+# Read as part of a value, each of these would match nothing, or with `!=` everything.
+_OTHER_JOINT = re.compile(rf"[\s;&|]{KEY}\s*(?:!=|=|>|<)")
+_LIST = re.compile(r"[\w.*-]+(, ?[\w.*-]+)+")
+_QUOTED = re.compile(r"['\"\u201c\u2018]([^'\"]*)['\"\u201d\u2019]")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?([eE][-+]?\d+)?")
 
 
@@ -70,14 +76,28 @@ class Selector:
 
 
 def parse_selector(text: str) -> Selector:
+    if len(text) > _LONGEST:
+        raise SelectorError(f"a selector is over {_LONGEST} characters. Shorten it with * or a tag")
     terms = []
-    for part in _SEPARATOR.split(text):
+    for part in _SEPARATOR.split(text.strip().removesuffix(",")):
         found = _TERM.fullmatch(part)
         if not found or found[3][:1] in ("<", ">", "="):
             raise SelectorError(
                 f"'{part}' is not a selector. Write KEY=VALUE, as in kind=gpu,memory_gb>=24"
             )
         key, sign, value = found[1], found[2].replace("==", "="), found[3]
+        if quoted := _QUOTED.fullmatch(value):
+            value = quoted[1]
+        elif _OTHER_JOINT.search(value):
+            raise SelectorError(
+                f"'{part}': join terms with commas, as in kind=gpu,memory_gb>=24, and choices "
+                "with |, as in kind=gpu|dla. If this is one value, put it in quotes"
+            )
+        elif sign not in _ORDERS and _LIST.fullmatch(value):
+            raise SelectorError(
+                f"'{part}': for any of these, write {key}{sign}{re.sub(', ?', '|', value)}. "
+                "If this is one value, put it in quotes"
+            )
         comparable = _version(value) if key.endswith("version") else _NUMBER.fullmatch(value)
         if sign in _ORDERS and not comparable:
             raise SelectorError(f"'{part}': {sign} needs a number, not '{value}'")
@@ -90,8 +110,7 @@ def _equal(actual: Any, pattern: str) -> bool:
         return pattern == ""
     if isinstance(actual, int | float) and _NUMBER.fullmatch(pattern):
         return actual == float(pattern)
-    expression = ".*".join(map(re.escape, re.split(r"\*+", pattern))).replace(r"\?", ".")
-    return bool(re.fullmatch(expression, str(actual), re.IGNORECASE | re.DOTALL))
+    return fnmatch.fnmatchcase(str(actual).lower(), pattern.lower().replace("[", "[[]"))
 
 
 def _version(text: str) -> tuple[int, ...]:

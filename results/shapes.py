@@ -11,9 +11,9 @@ Shape = tuple[int, ...]
 
 _TIMES = "xX\N{MULTIPLICATION SIGN}"
 _SIZE = r"-?[0-9]{1,18}"
-_SHAPE = rf"scalar|{_SIZE}(?:\s*[{_TIMES}]\s*{_SIZE})*|\[[^\[\]]*\]"
+_SHAPE = rf"(?i:scalar)|{_SIZE}(?:\s*[{_TIMES}]\s*{_SIZE})*|\[[^\[\]]*\]|\([^()]*\)"
 _ENTRY = re.compile(
-    rf"""\s*(?:'(?P<single>(?:[^']|'')*)'|"(?P<double>[^"]*)"|(?P<bare>[^,]+?))"""
+    rf"""\s*+(?:'(?P<single>(?:[^']|'')*)'|"(?P<double>[^"]*)"|(?P<bare>[^,]*?[^,\s]))"""
     rf"\s*:\s*(?P<shape>{_SHAPE})\s*(?:,|\Z)"
 )
 _PLAIN_NAME = re.compile(r"""[^\s:,'"]+""")
@@ -22,12 +22,14 @@ _PLAIN_NAME = re.compile(r"""[^\s:,'"]+""")
 def parse_shape(text: str) -> Shape:
     """Read `1x3x224x224`, `[1, 3]` or `scalar`."""
     inner = text.strip()
-    if inner in ("scalar", "[]", "()"):
+    if inner.lower() in ("scalar", "[]", "()"):
         return ()
     if inner[:1] + inner[-1:] in ("[]", "()"):
         inner = inner[1:-1].rstrip(", ")
     sizes = [size.strip() for size in re.split(f"[{_TIMES},]", inner)]
-    if not all(re.fullmatch(_SIZE, size) for size in sizes):
+    # In 1,024x3 and 1,024 the comma groups thousands.
+    grouped = "," in inner and re.search(rf"[{_TIMES}]|,0\d", inner)
+    if grouped or not all(re.fullmatch(_SIZE, size) for size in sizes):
         raise ResultsError(f"'{text}' is not a shape. Write whole numbers, as in 1x3x224x224")
     return tuple(map(int, sizes))
 
@@ -38,7 +40,7 @@ def format_shape(shape: tuple[object, ...]) -> str:
 
 def parse_spec(text: str) -> dict[str, Shape]:
     shapes: dict[str, Shape] = {}
-    position = 0
+    text, position = text.strip(), 0
     while position < len(text):
         entry = _ENTRY.match(text, position)
         if not entry:

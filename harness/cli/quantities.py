@@ -7,7 +7,7 @@ from datetime import datetime, time, timedelta
 
 from harness.errors import InputError
 
-_NUMBER = r"(\d+(?:\.\d+)?)\s*"
+_NUMBER = r"(\d{1,15}(?:\.\d+)?)\s*"
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
@@ -38,8 +38,9 @@ def seconds_until(flag: str, text: str, now: datetime) -> float:
             moment += timedelta(days=moment <= now)
         else:
             moment = datetime.fromisoformat(text)
-    except ValueError:
+        left = moment.timestamp() - now.timestamp()
+    except (ValueError, OverflowError):
         raise InputError(f"{flag} {text}: write it as in 6h, 07:00 or 2030-01-31T07:00") from None
-    if moment.timestamp() <= now.timestamp():
+    if left <= 0:
         raise InputError(f"{flag} {text} has passed. Name a later time")
-    return moment.timestamp() - now.timestamp()
+    return left

@@ -10,6 +10,15 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any
 
+_MOST_BITS = 128
+
+
+def _power(base: Fraction, power: Fraction) -> Any:
+    if abs(power) > _MOST_BITS:
+        raise OverflowError(power)
+    return base**power
+
+
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -18,7 +27,7 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
     ast.USub: operator.neg,
-    ast.Pow: lambda base, power: base ** min(power, 8),
+    ast.Pow: _power,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floor": math.floor,
@@ -48,9 +57,15 @@ def variables(text: str) -> set[str]:
 
 
 def evaluate(text: str, sizes: Mapping[str, int]) -> Fraction | None:
-    """None if the text is no expression, or if it needs a size that is not known."""
+    """None if the text is no expression, needs a size that is not known, or grows past any size."""
 
-    def value(node: ast.expr | None) -> Any:
+    def value(node: ast.expr | None) -> Fraction:
+        found = Fraction(unchecked(node))
+        if max(abs(found.numerator), found.denominator).bit_length() > _MOST_BITS:
+            raise OverflowError(text)
+        return found
+
+    def unchecked(node: ast.expr | None) -> Any:
         match node:
             case ast.Constant(value=int() | float() as number):
                 return Fraction(number)
@@ -60,11 +75,11 @@ def evaluate(text: str, sizes: Mapping[str, int]) -> Fraction | None:
                 return _OPERATORS[type(op)](value(left), value(right))
             case ast.UnaryOp(op, operand):
                 return _OPERATORS[type(op)](value(operand))
-            case ast.Call(ast.Name(id=name), arguments):
+            case ast.Call(ast.Name(id=name), arguments, []):
                 return _FUNCTIONS[name.lower()](*map(value, arguments))
         raise KeyError(node)
 
     try:
-        return Fraction(value(_tree(text)))
+        return value(_tree(text))
     except (KeyError, TypeError, ArithmeticError):
         return None

@@ -29,10 +29,28 @@ RECORD = {
         ("power_mode=", True),
         ("power_mode=*", False),
         ("power_mode>0", False),
+        ("kind!='gpu'", False),
+        ("device_model=\u201cNVIDIA A100\u201d, ", True),
+        ("device_model=[N]*", False),
+        ("device_model=" + "*?" * 500 + "z", False),
     ],
 )
 def test_matching(text, matches):
     assert parse_selector(text).matches(RECORD) is matches
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("kind!=cpu,dla", r"write kind!=cpu\|dla"),
+        ("kind!=cpu;rack=a", "join terms with commas"),
+        ("kind=gpu and memory_gb>8", "join terms with commas"),
+        ("kind=gpu|kind=dla", "join terms with commas"),
+    ],
+)
+def test_other_ways_to_join_are_not_read_as_a_value(text, said):
+    with pytest.raises(SelectorError, match=said):
+        parse_selector(text)
 
 
 @pytest.mark.parametrize("text", ["", "gpu", "memory_gb>=lots", "memory_gb=>24"])
