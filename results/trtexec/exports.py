@@ -17,6 +17,8 @@ _OPENING = re.compile(r'\s*(?:\{\s*(?:"|\}|\Z)|\[\s*(?:[{\]"]|\Z))')
 _KEYS = re.compile(r'"(?:computeMs|startComputeMs|startEnqMs|averageMs|timeMs|Layers)"')
 # What a C++ stream writes for 0/0 is not JSON.
 _NOT_A_NUMBER = re.compile(r'(?<=" : )-?(?:nan(?:\(ind\))?|inf)(?=\s*[,}])')
+_MOST_VALUES = 10_000_000
+_MOST_RECORDS = 2_000_000
 _SPACE = re.compile(r"\s*")
 
 
@@ -55,6 +57,11 @@ def is_json(text: str) -> bool:
 
 def documents(text: str) -> Iterator[Any]:
     """Scripts append one export to another."""
+    if text.count("{") + text.count("[") > _MOST_RECORDS or text.count(",") > _MOST_VALUES:
+        raise (ResultsError if _KEYS.search(text) else NotTrtexec)(
+            f"its JSON has more than {_MOST_RECORDS} records or {_MOST_VALUES} values. "
+            "Export a shorter run"
+        )
     text = _NOT_A_NUMBER.sub("null", text).strip()
     decoder, position = json.JSONDecoder(strict=False), 0
     while position < len(text):

@@ -15,7 +15,7 @@ from results.trtexec.transcript import BANNER, Line, Transcript
 Shapes = dict[str, Shape]
 
 _FIELD = re.compile(r"([A-Za-z][\w ()-]{0,40}?) ?:(.*)")
-_DIMS = r"(-?\d{1,18}(?:x-?\d{1,18})*|scalar)"
+_DIMS = r"(-?[0-9]{1,18}(?:x-?[0-9]{1,18})*|scalar)"
 _BINDING = re.compile(
     rf"(?:Created )?(input|output) binding for (.+) with dimensions ?{_DIMS}?(?: |$)", re.IGNORECASE
 )

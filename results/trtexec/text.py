@@ -12,6 +12,7 @@ from pathlib import Path
 from results.errors import ResultsError
 
 LARGEST_FILE = 256 * 2**20
+_MOST_LINES = 5_000_000
 _HEAD = 4096
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -20,9 +21,10 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+_MARKUP = re.compile(r"(?i)\s*(\{\\rtf|<!doctype html|<html)")
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a]")
 # NULs come from a power cut, or from `>>` in PowerShell, which appends UTF-16 to any file.
-_NOISE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00\ufeff\u200b]")
+_NOISE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00\ufeff\u200b]+")
 
 
 class NotTrtexec(ResultsError):
@@ -38,12 +40,15 @@ def read_text(path: Path) -> str:
         start = head.decode(encoding, errors="replace")
         if len(_CONTROL.findall(start)) > len(start) / 50 and "&&&&" not in start:
             raise NotTrtexec("it is not text. Give trtexec's console output or a JSON export")
+        if _MARKUP.match(start):
+            raise NotTrtexec("it is rich text or a web page. Save the log as plain text")
         too_large = path.stat().st_size > LARGEST_FILE
         raw = head if too_large else head + file.read(LARGEST_FILE)
-    if too_large or len(raw) > LARGEST_FILE:
+    too_large = too_large or len(raw) > LARGEST_FILE
+    if too_large or max(raw.count(b"\n"), raw.count(b"\r")) > _MOST_LINES:
         ours = re.search(r"&&&&|\[[IV]\] |computeMs", start)
         raise (ResultsError if ours else NotTrtexec)(
-            f"it is over {LARGEST_FILE >> 20} MiB. "
+            f"it is over {f'{LARGEST_FILE >> 20} MiB' if too_large else f'{_MOST_LINES} lines'}. "
             "If it is a verbose log, import what `grep -vF '[V]'` leaves of it"
         )
     try:

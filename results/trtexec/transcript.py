@@ -6,8 +6,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from results.errors import ResultsError
 from results.trtexec.text import digest
+from results.trtexec.wrapping import unwrapped
 
+_MOST_RUNS = 10_000
 # It is searched for, since CI systems and containers put their own prefix before it.
 _TAG = re.compile(
     r"(?:\[(?P<time>\d\d/\d\d/\d{4}-\d\d:\d\d:\d\d)\] *)?\[(?P<level>[VIWEF])\](?:\s|$)"
@@ -57,11 +60,15 @@ class Transcript:
 
 def split_runs(text: str) -> list[Transcript]:
     pieces = [Transcript()]
+    marked = 0
     for line in _lines(text):
         mark = _mark(line)
         seen = pieces[-1].seen
         again = mark in seen and not (mark in _EARLY and "start" in seen)
         if mark == "start" or again or "end" in seen:
+            marked += bool(seen)
+            if marked > _MOST_RUNS:
+                raise ResultsError(f"it holds more than {_MOST_RUNS} runs. Split it")
             pieces.append(Transcript())
         pieces[-1].lines.append(line)
         pieces[-1].seen.update(filter(None, [mark]))
@@ -75,7 +82,7 @@ def split_runs(text: str) -> list[Transcript]:
 
 
 def _lines(text: str) -> Iterator[Line]:
-    for raw in text.split("\n"):
+    for raw in unwrapped(text.split("\n")):
         if "&&&&" in raw and (banner := BANNER.search(raw)):
             yield Line("&", banner[0].strip(), None, raw)
         elif tag := _TAG.search(raw, 0, 200):
