@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import glob
+import json
 import logging
 import math
-import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +17,15 @@ from numpy.typing import NDArray
 
 from agents.worker.contract import Shapes
 from agents.worker.tensors import Tensors
+from harness.campaign.text import expand_user, require_file
 from harness.errors import InputError, Location, unknown
 from harness.models.facts import Facts, Input
 from results.shapes import format_shape
 
 log = logging.getLogger("trtfleet")
 
+LARGEST_INPUT_GIB = 16
+_LARGEST_JSON_GIB = 1
 _SUFFIXES = (".npy", ".npz", ".json")
 
 
@@ -36,8 +40,11 @@ class Sample:
 
 def each_sample(patterns: list[str], folder: Path, facts: Facts) -> Iterator[Sample]:
     for path in _files(patterns, folder):
-        for arrays in _read(path, facts):
-            yield _sample(path, arrays, facts)
+        try:
+            for arrays in _read(path, facts):
+                yield _sample(path, arrays, facts)
+        except MemoryError:
+            raise InputError(f"{path} does not fit in memory. Save fewer rows in each") from None
 
 
 def read_samples(
@@ -89,13 +96,14 @@ def read_raw_sample(files: dict[str, Path], facts: Facts, timed: Sequence[Shapes
 def _files(patterns: list[str], folder: Path) -> list[Path]:
     files: list[Path] = []
     for pattern in patterns:
-        literal = folder / Path(pattern).expanduser()
-        if literal.is_dir():
-            found = [path for path in literal.iterdir() if path.suffix.lower() in _SUFFIXES]
+        literal = folder / expand_user(pattern)
+        if literal.is_dir():  # macOS leaves a ._x.npy beside each x.npy that it copies.
+            visible = (path for path in literal.iterdir() if not path.name.startswith("."))
+            found = [path for path in visible if path.suffix.lower() in _SUFFIXES]
         elif literal.exists():
             found = [literal]
         else:
-            names = glob.glob(str(Path(pattern).expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
+            names = glob.glob(str(expand_user(pattern)), root_dir=folder, recursive=True)  # noqa: PTH207
             found = [folder / name for name in names if (folder / name).is_file()]
         if not found:
             raise InputError(f"no sample file matches {literal}. Check the path")
@@ -106,13 +114,17 @@ def _files(patterns: list[str], folder: Path) -> list[Path]:
 def _read(path: Path, facts: Facts) -> Iterator[Tensors]:
     if path.suffix.lower() not in _SUFFIXES:
         raise InputError(f"{path} is not .npy, .npz or .json. Save samples with numpy.savez")
+    require_file(path, "sample file")
     try:
         if path.suffix.lower() == ".json":
             yield from _read_polygraphy(path)
             return
-        loaded = np.load(path)
-        arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, TypeError, KeyError, EOFError, AttributeError, zipfile.BadZipFile):
+        arrays = _read_numpy(path)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # NumPy, zipfile and zlib each have several for a damaged file.
+        if getattr(error, "errno", None) == errno.ENOMEM:
+            raise MemoryError from None
         raise InputError(
             f"cannot read {path}: it is damaged, or holds something other than arrays of numbers. "
             "Save it with numpy.save, numpy.savez or `polygraphy run --save-inputs`"
@@ -125,14 +137,27 @@ def _read(path: Path, facts: Facts) -> Iterator[Tensors]:
     yield arrays
 
 
+def _require_at_most(path: Path, size: int, gib: int) -> None:
+    if size > gib * 2**30:
+        raise InputError(f"{path} holds more than {gib} GiB. Save fewer rows in each file")
+
+
+def _read_numpy(path: Path) -> Tensors:
+    _require_at_most(path, path.stat().st_size, LARGEST_INPUT_GIB)
+    loaded = np.load(path, mmap_mode="r")  # A map finds a short file before memory is taken.
+    if isinstance(loaded, np.ndarray):
+        return {"arr_0": np.asarray(loaded)}
+    with loaded:
+        _require_at_most(path, sum(m.file_size for m in loaded.zip.infolist()), LARGEST_INPUT_GIB)
+        return {name: np.asarray(array) for name, array in loaded.items()}
+
+
 def _read_polygraphy(path: Path) -> list[Tensors]:
-    from polygraphy.exception import PolygraphyException
     from polygraphy.json import from_json
 
-    try:
-        loaded = from_json(path.read_bytes().decode("utf-8-sig"))
-    except PolygraphyException as error:
-        raise ValueError(error) from None
+    _require_at_most(path, path.stat().st_size, _LARGEST_JSON_GIB)
+    raw = path.read_bytes()
+    loaded = from_json(raw.decode(json.detect_encoding(raw)))
     feeds = loaded if isinstance(loaded, list) else [loaded]
     if not feeds:
         raise InputError(f"{path} holds no samples")

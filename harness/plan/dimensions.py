@@ -11,10 +11,9 @@ from agents.worker.contract import Shape, Shapes
 from harness.campaign.fields import matching
 from harness.errors import InputError, Location, unknown
 from harness.models.facts import Facts, Input
+from harness.models.samples import LARGEST_INPUT_GIB
 from harness.plan.expressions import evaluate, variables
 from results.shapes import format_shape, format_spec
-
-_LARGEST_INPUT_GIB = 16
 
 
 @dataclass(frozen=True)
@@ -179,8 +178,9 @@ class Dimensions:
                     else "Give 1 or more"
                 )
                 raise InputError(f"{described}, and an empty tensor is never timed. {fix}", at)
-            if math.prod(shape) * np.dtype(each.dtype).itemsize > _LARGEST_INPUT_GIB * 2**30:
-                raise InputError(f"{described}, over the limit of {_LARGEST_INPUT_GIB} GiB", at)
+            if math.prod(shape) * np.dtype(each.dtype).itemsize > LARGEST_INPUT_GIB * 2**30:
+                limit = f"over the limit of {LARGEST_INPUT_GIB} GiB"
+                raise InputError(f"{described}, {limit}. Give smaller sizes", at)
 
 
 def _values(each: Input, values: Shape, at: Location) -> Shape:

@@ -11,14 +11,15 @@ from agents.worker.contract import CALIBRATION_CACHE_FILE, ENGINE_FILE, TIMING_C
 from harness.campaign.campaign import Campaign
 from harness.campaign.fields import matching
 from harness.campaign.schema import ModelSpec, Values
-from harness.campaign.text import require_file
+from harness.campaign.text import expand_user, require_file
 from harness.errors import InputError, Location, unknown
 from harness.models.convert import QUANTIZED
 from harness.models.facts import Facts, opaque_facts, read_facts
 from harness.models.inputs import Feeder, split_rows
 from harness.models.samples import read_raw_sample, read_samples
-from harness.plan.profiles import TimedProfile, plan_profiles
+from harness.plan.profiles import TimedProfile, grid_size, plan_profiles
 
+MOST_MEASUREMENTS = 1_000_000
 PREBUILT = Profile("prebuilt", {})
 # What needs the ONNX file, or a build.
 _GRAPH_KEYS = ("dims", "batch_sizes", "samples", "shape_inputs")
@@ -61,7 +62,12 @@ class Model:
 
 
 def resolve_models(campaign: Campaign) -> list[Model]:
-    models = []
+    models, least = [], 0
+    for index, spec in enumerate(campaign.models):  # Before the shapes are made, which is slow.
+        with campaign.blaming(index):
+            least += grid_size(spec) * (len(set(spec.precisions or ())) or 1)
+            if least > MOST_MEASUREMENTS:
+                raise InputError(f"the plan passes {MOST_MEASUREMENTS} measurements; split it")
     for index, spec in enumerate(campaign.models):
         with campaign.blaming(index):
             models.append(_resolve(index, spec, campaign.folder))
@@ -70,7 +76,7 @@ def resolve_models(campaign: Campaign) -> list[Model]:
 
 def _resolve(index: int, spec: ModelSpec, folder: Path) -> Model:
     def located(path: str, what: str, at: Location) -> Path:
-        found = folder / Path(path).expanduser()
+        found = folder / expand_user(path)
         require_file(found, what, at)
         return found
 

@@ -20,6 +20,7 @@ log = logging.getLogger("trtfleet")
 
 AUTO = "auto"
 _MOST_SHAPES = 10_000
+_MOST_PLACINGS = 200_000
 _ENDS = ("min", "opt", "max")
 
 
@@ -35,6 +36,12 @@ def plan_profiles(
     dimensions = Dimensions(facts)
     base = constant_sizes(spec, dimensions)
     asked = [(base | sizes, at) for sizes, at in _asked(spec, dimensions, samples)]
+    if len(spec.profiles) * len(asked) > _MOST_PLACINGS:
+        raise InputError(
+            f"{len(spec.profiles)} profiles times {len(asked)} shapes is over {_MOST_PLACINGS}; "
+            "ask for fewer",
+            ("profiles",),
+        )
     if spec.profiles:
         profiles = _named(spec, dimensions, base, asked)
     else:
@@ -45,6 +52,18 @@ def plan_profiles(
             "%s: '%s' is open, so it is 1. Set it with --dim %s=1,8", spec.name, symbol, symbol
         )
     return tuple(profiles)
+
+
+def grid_size(spec: ModelSpec) -> int:
+    """How many shapes `dims` and `batch_sizes` ask for. It needs no model, so it is quick."""
+    size = math.prod(len(set(sizes)) or 1 for sizes in (*spec.dims.values(), spec.batch_sizes))
+    _require_few(size)
+    return size
+
+
+def _require_few(shapes: int) -> None:
+    if shapes > _MOST_SHAPES:
+        raise InputError(f"this asks for more than {_MOST_SHAPES} shapes; ask for fewer", ("dims",))
 
 
 def per_shape(facts: Facts, shapes: Sequence[Shapes]) -> list[TimedProfile]:
@@ -81,8 +100,7 @@ def _asked(
         if any(axis[0].symbols.keys() & axes[-1][0].symbols.keys() for axis in axes[:-1]):
             raise InputError("`dims` sets the batch too; keep one of the two", ("batch_sizes",))
     sampled = list({repr(s): s for s in (sample_sizes(dimensions, e) for e in samples)}.values())
-    if math.prod(map(len, axes)) * max(1, len(spec.shapes), len(sampled)) > _MOST_SHAPES:
-        raise InputError(f"this asks for more than {_MOST_SHAPES} shapes; ask for fewer", ("dims",))
+    _require_few(math.prod(map(len, axes)) * max(1, len(spec.shapes), len(sampled)))
     grid = [_merged(choice) for choice in itertools.product(*axes)]
     crossed: Location = ("dims",) if spec.dims else ("batch_sizes",) if axes else ("samples",)
 
