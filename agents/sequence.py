@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generator, Optional, Sequence
 
 from agents.worker.contract import Fault, Job, Outcome
-from agents.worker.timing.stopping import why_enough
+from agents.worker.timing.stopping import least_passes, why_enough
 
 BUILT_ONLY = "built only, as asked"
 # How many of a device's jobs take turns. More would spread drift further, and delay the first rows.
@@ -109,8 +109,8 @@ def attempt(team: Sequence[Member]) -> Attempt:
         if leader.job.energy:
             yield from _beside(leader, "energy", leader.found.energy, 1)
         if leader.job.pace:
-            budget = leader.job.budget
-            passes = budget.passes or budget.min_passes
+            timed = [each for passes in leader.found.passes.values() for each in passes]
+            passes = least_passes(timed, leader.job.budget)
             yield from _beside(leader, "paced", leader.found.paced, passes)
     if leader.job.layers and leader.open().cases:
         yield from _profile(leader)

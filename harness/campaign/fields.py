@@ -89,6 +89,8 @@ def _listed(value: Any) -> Any:
 
 
 def _split(value: Any) -> Any:
+    if isinstance(value, str) and re.search(r"\d,0\d", value):
+        raise ValueError(f"'{value}' would be read as a list. Write no thousands separator")
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else _listed(value)
 
 

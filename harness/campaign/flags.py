@@ -9,6 +9,7 @@ from typing import Any
 
 from harness.campaign.campaign import Campaign, read_campaign, validate
 from harness.campaign.schema import is_engine_file
+from harness.campaign.text import expand_user
 from harness.errors import InputError, Location
 from results.errors import ResultsError
 from results.shapes import parse_spec
@@ -101,7 +102,7 @@ def _overrides(given: dict[str, Any]) -> list[tuple[str, tuple[str, ...], Any]]:
         values["--dim"] = _dims(values["--dim"])
     if "--samples" in values:  # Relative to where the user stands, not to the campaign.
         here = Path(glob.escape(str(Path.cwd())))
-        values["--samples"] = [str(here / Path(p).expanduser()) for p in values["--samples"]]
+        values["--samples"] = [str(here / expand_user(p)) for p in values["--samples"]]
     keys = {**_SETTINGS, **{flag: (key,) for flag, key in _MODEL_SETTINGS.items()}}
     overrides = [(flag, keys[flag], value) for flag, value in values.items() if flag in keys]
     if any(flag in given for flag in _RANGE_FLAGS):

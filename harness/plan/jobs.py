@@ -16,7 +16,7 @@ from harness.campaign.campaign import Campaign
 from harness.campaign.schema import ModelSpec
 from harness.errors import InputError
 from harness.plan.collector import collector_paused
-from harness.plan.model import Model
+from harness.plan.model import MOST_MEASUREMENTS, Model
 from harness.plan.places import Place, find_modules, find_places
 from harness.plan.profiles import TimedProfile, per_shape
 from harness.plan.routes import Route, choose_route
@@ -28,7 +28,6 @@ from results.shapes import format_spec
 log = logging.getLogger("trtfleet")
 
 WHOLE_MODULE = "whole module"
-_MOST_MEASUREMENTS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -120,8 +119,8 @@ def plan_jobs(
             for job in _jobs_of(model, hosts):
                 jobs.append(job)
                 total += len(job.measurements)
-                if total > _MOST_MEASUREMENTS:
-                    raise InputError(f"the plan passes {_MOST_MEASUREMENTS} measurements; split it")
+                if total > MOST_MEASUREMENTS:
+                    raise InputError(f"the plan passes {MOST_MEASUREMENTS} measurements; split it")
     return [job for team in teams(_with_exclusions(campaign, jobs)) for job in _as_one(team)]
 
 

@@ -86,11 +86,14 @@ def sample(latencies: Iterator[float], budget: Budget, now: Clock = time.monoton
     return Sampled(kept, drawn, now() - start)
 
 
+def least_passes(passes: Sequence[dict[str, Any]], budget: Budget) -> int:
+    graphs = all(each["cuda_graph"] for each in passes)
+    return budget.passes or max(budget.min_passes, 0 if graphs else _PASSES_WITHOUT_GRAPHS)
+
+
 def why_enough(passes: Sequence[dict[str, Any]], budget: Budget, builds: int = 1) -> str | None:
     """Why a measurement needs no more passes, or None while it does."""
-    graphs = all(each["cuda_graph"] for each in passes)
-    least = budget.passes or max(budget.min_passes, 0 if graphs else _PASSES_WITHOUT_GRAPHS)
-    if len(passes) < least * builds:
+    if len(passes) < least_passes(passes, budget) * builds:
         return None
     # Between builds, no number of passes narrows the interval.
     if budget.passes or builds > 1 or not budget.limit_s:
