@@ -57,8 +57,6 @@ def advise(
     """Find the simplest set of profiles that serves a model's traffic as fast as any.
 
     The traffic is --traffic, or else --samples, each of which counts as one request.
-
-    Example: trtfleet advise bert.onnx --traffic lengths.csv --precision fp16
     """
     from harness.advise import advisor
     from harness.advise.rounds import Rounds

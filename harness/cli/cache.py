@@ -20,10 +20,7 @@ cache = typer.Typer(no_args_is_help=True, help="Look after the cache of models a
 
 @cache.command("list")
 def list_cache(address: o.Address = None, output: o.Output = o.Format.TABLE) -> None:
-    """List what is cached here, or on each agent, least recently used first.
-
-    Example: trtfleet cache list
-    """
+    """List what is cached here, or on each agent, least recently used first."""
     from agents import upkeep
     from harness.cli.output import emit, say
     from harness.cluster.caches import open_caches
@@ -50,10 +47,7 @@ def prune(
     address: o.Address = None,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Remove what was used longest ago, sparing what a run is using.
-
-    Example: trtfleet cache prune --max-size 20GB
-    """
+    """Remove what was used longest ago, sparing what a run is using."""
     from agents import upkeep
     from harness.cli.output import emit
     from harness.cluster.caches import open_caches
@@ -72,10 +66,7 @@ def export(
     address: o.Address = None,
     store: o.StorePath = o.DEFAULT_STORE,
 ) -> None:
-    """Copy out a row's engine, model, and timing and calibration caches.
-
-    Example: trtfleet cache export --where precision=fp16,profile=small --out engine
-    """
+    """Copy out a row's engine, model, and timing and calibration caches."""
     from harness.cluster.caches import open_caches
     from harness.selection import select
     from results.store import Store, records

@@ -9,9 +9,8 @@ import typer
 
 from agents import __version__
 from harness.cli import options as o
+from harness.cli.completion import precisions
 from harness.errors import InputError, unknown
-
-_PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8", "fp8", "best", "as-is")
 
 
 def _label(metavar: str, help: str) -> Any:
@@ -35,10 +34,7 @@ def import_files(
     store: o.StorePath = o.DEFAULT_STORE,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Read trtexec's logs and JSON exports, or folders of them. Importing twice adds nothing.
-
-    Example: trtfleet import logs/ --device-model "Jetson AGX Orin" --power-mode MAXN
-    """
+    """Read trtexec's logs and JSON exports, or folders of them. Importing twice adds nothing."""
     from harness.cli.output import say
     from harness.cli.views import show_measurements
     from results.store import Store
@@ -78,8 +74,8 @@ def _given(**labels: str | None) -> dict[str, str]:
             raise InputError(f"--{column.replace('_', '-')} is empty. Give a name, or leave it out")
     if "precision" in given:
         given["precision"] = given["precision"].lower()
-        if given["precision"] not in _PRECISIONS:
-            raise InputError(unknown("precision", given["precision"], _PRECISIONS))
+        if given["precision"] not in precisions():
+            raise InputError(unknown("precision", given["precision"], precisions()))
     return given
 
 

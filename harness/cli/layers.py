@@ -60,10 +60,7 @@ def layers(
     store: o.StorePath = o.DEFAULT_STORE,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Show the costliest layers, or compare two engines chunk by chunk.
-
-    Example: trtfleet layers --baseline precision=fp16 --candidate precision=int8
-    """
+    """Show the costliest layers, or compare two engines chunk by chunk."""
     from harness.cli.layers_views import show_breakdowns, show_comparisons
     from harness.selection import select
     from results.layers.compare import compare_layers

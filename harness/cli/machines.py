@@ -28,10 +28,7 @@ def devices(
     wait_for_devices: o.Wait = None,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """List the devices, and the backends that can run on each.
-
-    Example: trtfleet devices --devices kind=gpu
-    """
+    """List the devices, and the backends that can run on each."""
     from harness.cli.output import emit
     from harness.cluster.fleet import open_fleet
     from harness.plan.places import select_devices
@@ -53,10 +50,7 @@ def doctor(
     runtime: o.Runtimes = None,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Build, run and check a small model on every device.
-
-    Example: trtfleet doctor
-    """
+    """Build, run and check a small model on every device."""
     from harness.campaign.builtin import doctor_campaign
     from harness.cli.output import emit, say
     from harness.models.builtin import write_convnet

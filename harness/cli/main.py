@@ -27,6 +27,7 @@ from harness.cli import (
     services,
     trtexec,
 )
+from harness.cli.commands import build
 from harness.errors import ClusterError, InputError, NothingToDo
 from inventory.selector import SelectorError
 from results.errors import ResultsError
@@ -61,8 +62,8 @@ for name, group in (("head", services.head), ("agent", services.agent), ("cache"
     app.add_typer(group, name=name)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(context: typer.Context, asked: bool) -> None:
+    if asked and not context.resilient_parsing:  # Completion parses the line too.
         print(f"trtfleet {__version__}")
         raise typer.Exit
 
@@ -92,7 +93,7 @@ def invoke(arguments: list[str]) -> int:
     logger = logging.getLogger("trtfleet")
     logger.handlers, logger.propagate = [_Warnings()], False
     try:
-        app(arguments, prog_name="trtfleet")
+        build(app)(arguments, prog_name="trtfleet")
     except SystemExit as ending:
         return int(ending.code or 0)
     except (InputError, ResultsError, SelectorError) as error:

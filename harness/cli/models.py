@@ -19,7 +19,7 @@ def inspect(
     model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", show_default=False)],
     campaign: Annotated[
         Path | None,
-        typer.Argument(metavar="[CAMPAIGN.yaml]", help="Where --init writes.", show_default=False),
+        typer.Argument(metavar="CAMPAIGN.yaml", help="Where --init writes.", show_default=False),
     ] = None,
     init: Annotated[
         bool,
@@ -31,10 +31,7 @@ def inspect(
     batch_sizes: o.BatchSizes = None,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """List a model's inputs. With sizes or samples, min and max are the range that they need.
-
-    Example: trtfleet inspect model.onnx --init campaign.yaml
-    """
+    """List a model's inputs. With sizes or samples, min and max are the range that they need."""
     from harness.campaign.flags import load_campaign
     from harness.campaign.schema import is_engine_file
     from harness.cli.output import emit, say

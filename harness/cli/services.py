@@ -37,10 +37,7 @@ HeadAddress = Annotated[
 def start_head(
     address: HeadAddress = None, ports: Ports = None, foreground: Foreground = False
 ) -> None:
-    """Start a head, by default on this machine's main address and port 6379.
-
-    Example: trtfleet head start
-    """
+    """Start a head, by default on this machine's main address and port 6379."""
     from harness.cluster import credentials, network
     from harness.cluster.service import ServiceSettings
 
@@ -61,10 +58,7 @@ def start_head(
 
 @head.command("status")
 def head_status(address: HeadAddress = None, output: o.Output = o.Format.TABLE) -> None:
-    """Say whether the head runs, who has joined it, and how to join it.
-
-    Example: trtfleet head status
-    """
+    """Say whether the head runs, who has joined it, and how to join it."""
     from harness.cli.output import emit, say
     from harness.cluster.preflight import reach_head
     from harness.cluster.service import Service
@@ -82,10 +76,7 @@ def head_status(address: HeadAddress = None, output: o.Output = o.Format.TABLE) 
 
 @head.command("stop")
 def stop_head(address: HeadAddress = None) -> None:
-    """Stop the head that was started here. Its agents wait for it to come back.
-
-    Example: trtfleet head stop
-    """
+    """Stop the head that was started here. Its agents wait for it to come back."""
     from harness.cluster.service import Service
 
     _stop(_running([Service(None)], address))
@@ -108,10 +99,7 @@ def start_agent(
     ports: Ports = None,
     foreground: Foreground = False,
 ) -> None:
-    """Join a head, and rejoin it whenever it or the network has been away.
-
-    Example: trtfleet agent start --address lab-head:6379 --tag rack=a
-    """
+    """Join a head, and rejoin it whenever it or the network has been away."""
     from harness.campaign.fields import check_tags
     from harness.cluster import network
     from harness.cluster.service import ServiceSettings
@@ -133,10 +121,7 @@ def start_agent(
 def agent_status(
     address: HeadAddress = None, name: Name = None, output: o.Output = o.Format.TABLE
 ) -> None:
-    """Say whether this machine's agent runs, and whether it has its head.
-
-    Example: trtfleet agent status
-    """
+    """Say whether this machine's agent runs, and whether it has its head."""
     from harness.cli.output import emit
     from harness.cluster.preflight import reach_head
     from harness.errors import ClusterError
@@ -162,10 +147,7 @@ def agent_status(
 
 @agent.command("stop")
 def stop_agent(address: HeadAddress = None, name: Name = None) -> None:
-    """Stop this machine's agents and their workers, and no other process.
-
-    Example: trtfleet agent stop
-    """
+    """Stop this machine's agents and their workers, and no other process."""
     _stop(_agents(name, address))
 
 
