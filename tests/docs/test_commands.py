@@ -1,0 +1,122 @@
+"""What the README and the examples tell people to type is run, and the docs' lines are parsed."""
+
+import itertools
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness.run.folder import export_probe, export_run, read_folder, read_host
+from results.store import Store
+from tests import manual, models
+from tests.commands import fake_gpu, pick, with_gpus
+from tests.manual import EXAMPLES, PAGES, README, ROOT
+from tests.trtexec_logs import log
+
+NOT_RUN = {
+    r"uv tool install": "it installs",
+    r"^uv run pytest": "it is what runs this",
+    r"^uv run trtfleet demo": "test_private_ray.py runs it",
+    r"--address lab-head": "it needs the user's fleet",
+}
+BRIEFLY = {"run": "--passes 2 --seconds 0", "trtexec": "--warmUp=0 --duration=0"}
+
+
+def shown(path):
+    return manual.lines(path) + (manual.mentions(path) if path.suffix == ".md" else [])
+
+
+@pytest.mark.parametrize("path", [README, *PAGES, *EXAMPLES], ids=lambda path: path.name)
+def test_every_line_parses(path):
+    whole = manual.lines(path)
+    for line in shown(path):
+        if (words := manual.arguments(line)) is None:
+            assert not re.search(r"(^|[;&|] *)trtfleet ", line), (
+                f"give it a line of its own: {line}"
+            )
+            continue
+        try:
+            manual.parse(words, line in whole)
+        except Exception as error:
+            pytest.fail(f"{line}\n{error!r}")
+
+
+@pytest.mark.parametrize(
+    "line", ["rn m.onnx", "run", "run m.onnx --precison fp16", "show --format xml", "cache"]
+)
+def test_a_wrong_line_does_not_parse(line):
+    with pytest.raises(Exception, match=r"(?i)no command|missing|no such option|xml"):
+        manual.parse(line.split())
+
+
+def test_each_kind_of_file_is_read():
+    found = {path.name: list(filter(None, map(manual.arguments, shown(path)))) for path in EXAMPLES}
+    assert all(lines for name, lines in found.items() if not name.endswith(".yaml")), found
+    assert found["Dockerfile"] == found["trtfleet-agent.service"]
+
+
+@pytest.fixture
+def without_ray(monkeypatch, tmp_path):
+    """Real workers, on a fake GPU, by way of an exported folder: each Ray would cost 15 s."""
+
+    def carry_out(folder):
+        env = os.environ | with_gpus(gpu)
+        subprocess.run([sys.executable, folder / "run.py"], env=env, check=True)
+
+    def run_campaign(campaign, store, *_):
+        folder = tmp_path / f"jobs-{next(numbers)}"
+        export_run(campaign, read_host(tmp_path / "probe" / "host.json"), folder, lambda _: None)
+        carry_out(folder)
+        read_folder(folder).add_to(Store.create(store))
+        return Store.open(store).find_run(None)
+
+    gpu, numbers = fake_gpu(), itertools.count()
+    export_probe(tmp_path / "probe")
+    carry_out(tmp_path / "probe")
+    monkeypatch.setattr("harness.run.campaign.run_campaign", run_campaign)
+
+
+def test_the_readme_and_the_examples_run(cli, without_ray, monkeypatch):
+    monkeypatch.setenv("ACCEPT", "latest")
+    models.dense("model.onnx")
+    Path("logs").mkdir()
+    Path("logs/old.log").write_text(log())
+    lines = [line for path in (README, *EXAMPLES) for line in shown(path)]
+    assert all(any(re.search(pattern, line) for line in lines) for pattern in NOT_RUN)
+    results = {}
+    for line in lines:
+        if any(re.search(pattern, line) for pattern in NOT_RUN):
+            continue
+        words = manual.arguments(os.path.expandvars(line))
+        assert words, f"say in NOT_RUN why this is not run: {line}"
+        result = results[words[0]] = cli(*words, *BRIEFLY.get(words[0], "").split())
+        assert result.status == 0, f"{line}\n{result.err}"
+
+    assert "model.onnx" in Path("campaign.yaml").read_text()
+    assert re.search("fp32 +fp16", results["compare"].out)
+    assert "model" in Path("report.html").read_text()
+    rows = cli("show", "--all", "--format", "json").rows
+    assert {row["batch"] for row in pick(rows, precision="fp32", status="ok")} == {1, 8}
+    assert pick(rows, imported_from="old.log")
+
+
+@pytest.mark.parametrize("command", ["show", "compare", "report"])
+def test_the_example_store_serves(cli, command):
+    result = cli(command, "--store", ROOT / "examples" / "h100-store")
+    assert result.status == 0, result.err
+    assert "bert" in (result.out or Path("report.html").read_text())
+
+
+def test_the_example_campaign_plans_the_example_stores_rows(cli):
+    Path("two.yaml").write_text((ROOT / "examples" / "two-models.yaml").read_text())
+    graph = "(float[batch, {1}] {0}) => (float[batch, {1}] y) {{ y = Relu({0}) }}"
+    models.write("models/resnet50.onnx", graph.format("images", "3, 224, 224"))
+    models.write("models/bert.onnx", graph.format("ids", "128"))
+    planned = cli("plan", "two.yaml", "--devices", "kind=cpu", "--format", "json").rows
+    stored = cli("show", "--store", ROOT / "examples" / "h100-store", "--format", "json").rows
+    keys = ("model", "backend", "precision", "profile", "batch")
+    cases = [sorted([row[key] for key in keys] for row in rows) for rows in (planned, stored)]
+    assert cases[0] == cases[1]
