@@ -14,11 +14,8 @@ from harness.errors import InputError, NothingToDo
 if TYPE_CHECKING:
     from results.layers.graph import Graph
     from results.layers.mapping import Profile
-    from results.layers.reader import LayerReader
-    from results.schema import Row
 
 _TOP = 15
-_NO_LAYERS = "Measure with `trtfleet run --layers`, or import trtexec's --exportProfile"
 
 
 class By(StrEnum):
@@ -61,11 +58,12 @@ def layers(
     output: o.Output = o.Format.TABLE,
 ) -> None:
     """Show the costliest layers, or compare two engines chunk by chunk."""
-    from harness.cli.layers_views import show_breakdowns, show_comparisons
-    from harness.selection import select
+    from harness.cli.layers_comparison import show_comparisons
+    from harness.cli.layers_rows import newest_rows, paired_rows
+    from harness.cli.layers_views import show_breakdowns
     from results.layers.compare import compare_layers
     from results.layers.reader import LayerReader
-    from results.store import Store, records
+    from results.store import Store
 
     comparing = baseline is not None or candidate is not None
     if comparing and (by or depth or top is not None):
@@ -75,19 +73,12 @@ def layers(
     if depth and by not in (None, By.MODULE):
         raise InputError("--depth goes with --by module")
     opened = Store.open(store)
-    stored = records(opened.measurements())
-    run_id = run and opened.find_run(run)
-    rows = [row for row in select(stored, where or []) if not run or row["run_id"] == run_id]
-    if not rows:
-        raise NothingToDo("no row matches" if stored else f"{store} has no rows yet")
+    run_id = opened.find_run(run) if run else None
     given = _read_graph(onnx) if onnx else None
-    reader = LayerReader(opened, stored, given)
+    reader = LayerReader(opened, given=given)
 
     if not comparing:
-        rows = [row for row in rows if reader.has_layers(row)]
-        if not rows:
-            raise NothingToDo(f"none of these rows has layers. {_NO_LAYERS}")
-        newest = [row for row in rows if row["run_id"] == rows[-1]["run_id"]]
+        newest = newest_rows(opened, reader, run_id, where or ())
         profiles = [reader.profiles(row, statistic=statistic)[0] for row in newest]
         _check_graph_was_used(onnx, given, profiles)
         if top is None and output in (o.Format.TABLE, o.Format.MARKDOWN):
@@ -96,7 +87,7 @@ def layers(
         show_breakdowns(profiles, by.value, depth or 2, top, output)
         return
 
-    pairs = _pairs(reader, stored, rows, baseline, candidate)
+    pairs = paired_rows(opened, reader, run_id, where or (), baseline, candidate)
     mapped = [reader.profiles(*pair, statistic=statistic) for pair in pairs]
     _check_graph_was_used(onnx, given, [profile for pair in mapped for profile in pair])
     comparisons = [compare_layers(*pair) for pair in mapped]
@@ -107,44 +98,6 @@ def layers(
     if strict and unpaired:
         listed = ", ".join(unpaired[:3]) + ", ..." * (len(unpaired) > 3)
         raise NothingToDo(f"--strict: there are chunks without a partner ({listed})")
-
-
-def _pairs(
-    reader: LayerReader,
-    stored: list[Row],
-    rows: list[Row],
-    baseline: str | None,
-    candidate: str | None,
-) -> list[tuple[Row, Row]]:
-    from harness.cli.output import say
-    from harness.selection import predicate
-    from results.layers.pairs import latest, pair_rows
-
-    def matching(text: str) -> list[Row]:
-        found = list(filter(predicate(text, stored), rows))
-        if not found:
-            raise NothingToDo(f"no row matches '{text}'. `trtfleet show --all` lists them")
-        if not any(map(reader.has_times, found)):
-            raise NothingToDo(f"no row that matches '{text}' has layer times. {_NO_LAYERS}")
-        return found
-
-    def without(these: list[Row], those: list[Row]) -> list[Row]:
-        taken = {row["measurement_id"] for row in those}
-        return [row for row in these if row["measurement_id"] not in taken]
-
-    theirs = rows if candidate is None else matching(candidate)
-    ours = without(rows, theirs) if baseline is None else matching(baseline)
-    # Where one selector takes in the other, the narrower one keeps its rows.
-    ours, theirs = (
-        (ours, rest) if (rest := without(theirs, ours)) else (without(ours, theirs), theirs)
-    )
-    baselines, candidates = (latest(list(filter(reader.has_times, s))) for s in (ours, theirs))
-    if not (baselines and candidates):
-        raise NothingToDo(f"no other row has layer times to compare with. {_NO_LAYERS}")
-    pairs = pair_rows(baselines, candidates)
-    if left := len(candidates) - len(pairs):
-        say(f"Left out {left} of {len(candidates)} candidates: no baseline of that model and shape")
-    return pairs
 
 
 def _read_graph(path: Path) -> Graph:

@@ -13,6 +13,7 @@ from results.layers.breakdown import UNATTRIBUTED, cautions
 from results.layers.mapping import Profile
 from results.layers.pairs import differences, is_own_file
 from results.schema import Row
+from results.shapes import parse_spec
 
 UNPAIRED = ("baseline only", "candidate only")
 _QUANTIZED = ("int8", "fp8")
@@ -97,9 +98,11 @@ def _row(number: int, chunk: Chunk, baseline: Profile, candidate: Profile) -> Ro
             f"{label}_ms": each.ms if each else None,
             f"{label}_reformat_ms": each.reformat_ms if each else None,
         }
+    ratio = theirs.ms / ours.ms if ours and theirs and ours.ms and theirs.ms else None
     return row | {
         "node_count": len(nodes),
-        "speedup": ours.ms / theirs.ms if ours and theirs and ours.ms and theirs.ms else None,
+        "ratio": ratio,
+        "speedup": ratio and 1 / ratio,
         "verdict": verdict(ours, theirs) if ours and theirs else UNPAIRED[ours is None],
         "keep_unquantized": None,
     }
@@ -117,7 +120,14 @@ def _confounders(baseline: Profile, candidate: Profile) -> list[str]:
     if ours["imported_from"] or theirs["imported_from"]:
         harmless |= {"device", "runtime"}
         harmless |= {key for key in differences(ours, theirs) if None in (ours[key], theirs[key])}
-    return [column for column in differences(ours, theirs) if column not in harmless]
+    found = [column for column in differences(ours, theirs) if column not in harmless]
+    # TensorRT picks kernels for a profile's range, whatever the profile is called.
+    ends = [(ours[f"{end}_shapes"], theirs[f"{end}_shapes"]) for end in ("min", "opt", "max")]
+    if ours["backend"] == "tensorrt" and any(
+        a and b and parse_spec(a) != parse_spec(b) for a, b in ends
+    ):
+        found.append("the profile's range")
+    return found
 
 
 def _notes(baseline: Profile, candidate: Profile, alignment: Alignment) -> Iterator[str]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property, lru_cache
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -17,23 +19,41 @@ from results.schema import Row
 from results.shapes import parse_spec
 from results.store import Store
 
+# Merged stores can hold two attempts with one number, which only their times tell apart.
+ATTEMPT = ("run_id", "measurement_id", "attempt", "finished_at")
+
 
 class LayerReader:
-    """`stored` is the store's current rows. `given` is a graph for those that came without one."""
+    """A row that has no graph of its own may take `given`, or that of a model of its name.
 
-    def __init__(self, store: Store, stored: Sequence[Row], given: Graph | None = None) -> None:
-        self._stored, self._given = stored, given
-        self._table = cache(lambda name, run_id: store.tables[name].read(run_id))
-        folder = store.tables["layers"]
-        keys = folder.read(None, [*folder.key, "mean_ms"])
-        counts = keys.group_by(["measurement_id", "attempt"]).aggregate([("mean_ms", "count")])
-        self._timed = {_key(each): each["mean_ms_count"] > 0 for each in counts.to_pylist()}
+    Such models are looked for among the rows in `stored`, by default all of the store's.
+    """
 
-    def has_layers(self, row: Row) -> bool:
-        return _key(row) in self._timed
+    def __init__(
+        self, store: Store, stored: Sequence[Row] | None = None, given: Graph | None = None
+    ) -> None:
+        self._store, self._stored, self._given = store, stored, given
+        self._table = lru_cache(4)(lambda name, run_id: store.tables[name].read(run_id))
+        self._namesakes = cache(self._find_namesakes)
+
+    @cached_property
+    def _timed(self) -> dict[tuple[Any, ...], bool]:
+        def attempts(layers: pa.Table) -> pa.Table:
+            return layers.group_by(ATTEMPT).aggregate([("mean_ms", "count")])
+
+        found = self._store.tables["layers"].scan(None, [*ATTEMPT, "mean_ms"], reduce=attempts)
+        return {_key(each): each["mean_ms_count"] > 0 for each in found.to_pylist()}
 
     def has_times(self, row: Row) -> bool:
         return self._timed.get(_key(row), False)
+
+    def with_layers(self, rows: pa.Table, timed: bool = False) -> np.ndarray:
+        """Which of these rows have layers, or with `timed` their times too."""
+        keys = {key for key, has_times in self._timed.items() if has_times or not timed}
+        ids = pa.array({key[ATTEMPT.index("measurement_id")] for key in keys}, pa.string())
+        found = np.array(pc.is_in(rows["measurement_id"], ids))
+        found[found] = [_key(row) in keys for row in rows.select(ATTEMPT).filter(found).to_pylist()]
+        return found
 
     def profiles(self, *rows: Row, statistic: str | None = None) -> list[Profile]:
         """All by one statistic, so that they can be compared."""
@@ -50,19 +70,27 @@ class LayerReader:
     def _layers(self, row: Row) -> list[Row]:
         table = self._table("layers", row["run_id"])
         layers = _where(table, "measurement_id", row["measurement_id"])
-        layers = [each for each in layers if each["attempt"] == row["attempt"]]
-        # Merged stores can hold two attempts with one number, and the row is the later one.
-        last = max(each["finished_at"] for each in layers)
-        return [each for each in layers if each["finished_at"] == last]
+        return [each for each in layers if _key(each) == _key(row)]
 
     def _graph(self, row: Row, layers: list[Row]) -> Graph:
         own = self._stored_graph(row)
         if own.nodes and not is_own_file(row):
             return own
-        namesakes = {r["model_hash"]: r for r in self._stored if r["model"] == row["model"]}
-        others = [self._stored_graph(each) for each in reversed(namesakes.values())]
-        graphs = filter(None, (own, self._given, *others))
-        return next((graph for graph in graphs if fits(layers, graph)), Graph())
+
+        def graphs() -> Iterator[Graph]:
+            yield from filter(None, (own, self._given))
+            yield from map(self._stored_graph, self._namesakes(row["model"]))
+
+        return next((graph for graph in graphs() if fits(layers, graph)), Graph())
+
+    def _find_namesakes(self, model: str) -> list[Row]:
+        """A row for each content that a model of this name has had, the newest first."""
+        rows = self._stored
+        if rows is None:
+            table = self._store.table(["run_id", "model", "model_hash", "shapes"], encoded=True)
+            rows = table.filter(pc.field("model") == model).to_pylist()
+        hashes = {row["model_hash"]: row for row in rows if row["model"] == model}
+        return list(reversed(hashes.values()))
 
     def _stored_graph(self, row: Row) -> Graph:
         if not row["model_hash"]:
@@ -72,8 +100,8 @@ class LayerReader:
         return Graph(nodes, parse_spec(row["shapes"] or ""))
 
 
-def _key(row: Row) -> tuple[str, int]:
-    return row["measurement_id"], row["attempt"]
+def _key(row: Row) -> tuple[Any, ...]:
+    return tuple(row[column] for column in ATTEMPT)
 
 
 def _where(table: pa.Table, column: str, value: str) -> list[Row]:

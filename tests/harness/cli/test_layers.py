@@ -1,4 +1,6 @@
+import itertools
 import json
+from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,6 +9,7 @@ import pytest
 
 from agents.worker.backends.ort import Session
 from harness.models.facts import read_facts
+from results.store import Store
 from tests import models
 from tests.layers import add_engine, chain, layer
 from tests.results.trtexec.test_samples import SAMPLES
@@ -64,6 +67,65 @@ def test_each_shape_meets_its_own_baseline(cli):
     assert [r["speedup"] for r in result.rows] == [2, 0.5, None] * 2
     assert "Left out 1 of 3" in result.err
     assert '    keep_unquantized:\n      - "/b/MatMul"' in result.err
+
+
+def test_a_ratio_reads_as_it_does_in_compare(cli):
+    engine(2, 2, precision="fp16", medians=(4, 4))
+    engine(1, 1, precision="int8", medians=(2, 2))
+    flags = ("--baseline", "precision=fp16", "--format")
+    chunk, whole = cli("layers", *flags, "json").rows[0], cli("compare", *flags, "json").rows[-1]
+    assert chunk["ratio"] == pytest.approx(whole["ratio"]) == 0.5
+    for result in (cli("layers", *flags, output) for output in ("table", "markdown")):
+        shown = result.out + result.err
+        assert "a ratio of 0.500" in shown and "lower is faster" in shown and "speed" not in shown
+
+
+def test_another_range_is_not_blamed_on_int8(cli):
+    engine(1, 1, precision="fp16", opt_shapes="x:1x4")
+    engine(1, 2, precision="int8", opt_shapes="x:64x4")
+    shown = cli("layers", "--baseline", "precision=fp16").out
+    assert "so does the profile's range" in shown and "keep_unquantized" not in shown
+
+
+def test_a_row_never_takes_the_layers_of_another_attempt(cli):
+    first = engine()
+    store_with(STORE, first | {"finished_at": first["finished_at"] + timedelta(hours=1)})
+    result = cli("layers")
+    assert result.status == 1 and "none of these rows has layers" in result.err
+
+
+def test_json_tells_of_a_row_that_is_inaccurate(cli):
+    engine(precision="fp16")
+    engine(precision="int8", status="inaccurate", reason="cosine 0.2")
+    chunk = cli("layers", "--baseline", "precision=fp16", "--format", "json").rows[0]
+    assert (chunk["baseline_status"], chunk["candidate_status"]) == ("ok", "inaccurate")
+
+
+def test_cut_nodes_that_have_no_time_do_not_get_one(cli):
+    engine()
+    rows = cli("layers", "--by", "node", "--top", 3, "--format", "json").rows
+    assert (rows[3]["name"], rows[3]["ms"]) == ("(1 more)", None)
+
+
+@pytest.mark.parametrize("flags", [(), ("--baseline", "precision=fp16")])
+def test_only_the_rows_that_are_shown_are_read_whole(cli, monkeypatch, flags):
+    def watched(store, columns, *more, **options):
+        found = table(store, columns, *more, **options)
+        whole.extend(found["run_id"].to_pylist() if columns is None else ())
+        return found
+
+    for run, precision in itertools.product((1, 2), ("fp16", "int8")):
+        engine(run=run, precision=precision)
+    table, whole = Store.table, []
+    monkeypatch.setattr(Store, "table", watched)
+    assert cli("layers", *flags).status == 0 and whole == ["run2"] * 2
+
+
+def test_an_import_takes_the_graph_of_a_stored_namesake(cli):
+    engine()
+    ranged = [layer("{ForeignNode[/a/Conv.../b/MatMul]}", 3)]
+    add_engine(STORE, ranged, run=2, imported_from="m.json")
+    assert cli("layers", "--format", "json").rows[0]["nodes"] == "/a/Conv + /a/Relu + /b/MatMul"
 
 
 def test_two_runs_are_compared(cli):
