@@ -178,15 +178,16 @@ def _confirmed(rounds: Rounds, advice: Sequence[Advice], count: int) -> list[Adv
         own = {box: found[each.target][box] for box in option.profiles.boxes}
         if trouble := _trouble({box: wanted[each.target][box] for box in own}, own):
             reason = f"in the confirming run: {trouble['reason']}"
-            return replace(option, status=trouble["status"], reason=reason)
+            return replace(option, status=trouble["status"], reason=reason, predicted=None)
         tail = option.predicted.tail_index
         measured = estimates.measure(traffic, option.profiles, own, drawn[each.target], tail)
         return replace(option, confirming=own, measured=measured)
 
     def updated(each: Advice) -> Advice:
         new = {option: checked(each, option) for option in each.options}
-        roles = (option and new[option] for option in (each.best, each.chosen, each.baseline))
-        return Advice(each.target, tuple(new.values()), *roles)
+        roles = (option and new[option] for option in (each.chosen, each.baseline))
+        options = tuple(new.values())
+        return Advice(each.target, options, choose(each.target, options).best, *roles)
 
     return list(map(updated, advice))
 

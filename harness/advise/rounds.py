@@ -15,13 +15,14 @@ from harness.advise.subject import Subject, Target
 from harness.advise.traffic import Point
 from results.schema import Row
 from results.shapes import format_spec
+from results.store import Store
 
 _ENDS = ("min", "opt", "max")
 
 
 @dataclass
 class Rounds:
-    """`run` runs a campaign's file and returns its rows. `known` starts as the store's rows."""
+    """`run` runs a campaign's file and returns its rows. `known` starts as `stored_rows`."""
 
     subject: Subject
     name: str
@@ -60,8 +61,7 @@ class Rounds:
 
     def _usable(self) -> list[Row]:
         """What failed in an earlier run is tried again."""
-        own = (row for row in self.known if row["campaign"] == self.name)
-        return [row for row in own if row["status"] == "ok" or row["measurement_id"] in self._new]
+        return [r for r in self.known if r["status"] == "ok" or r["measurement_id"] in self._new]
 
     def _write(self, stage: str, name: str, wanted: dict[Target, Wanted]) -> list[Path]:
         together: dict[Any, list[Target]] = {}
@@ -93,6 +93,14 @@ class Rounds:
             box: {point: row for point in points if (row := row_of(box, point))}
             for box, points in wanted.items()
         }
+
+
+def stored_rows(path: Path, campaign: str) -> list[Row]:
+    if not (path / "measurements").is_dir():
+        return []
+    store = Store.open(path)
+    runs = [run["run_id"] for run in store.runs() if run["campaign"] == campaign]
+    return store.table(None, runs).to_pylist() if runs else []
 
 
 def write_campaign(path: Path, campaign: dict[str, Any], comment: str = "") -> Path:

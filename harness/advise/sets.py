@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
@@ -54,6 +55,10 @@ class Box:
         low, opt, high = map(format_shape, (self.low, self.opt, self.high))
         return opt if self.fixed else f"{low}-{high}@{opt}"
 
+    @property
+    def volume(self) -> int:
+        return math.prod(high - low + 1 for low, high in zip(self.low, self.high, strict=True))
+
     def holds(self, points: Points) -> NDArray[np.bool_]:
         return np.asarray(((points >= self.low) & (points <= self.high)).all(axis=1))
 
@@ -76,6 +81,12 @@ class ProfileSet:
     @property
     def complexity(self) -> tuple[int, int]:
         return len(self.boxes), list(Kind).index(self.kind)
+
+    def covers(self, wide: Box) -> bool:
+        """Whether every shape within `wide` has a profile. Only a wide box overlaps others."""
+        if self.kind is Kind.PADDED:
+            return any(box.high == wide.high for box in self.boxes)
+        return sum(box.volume for box in self.boxes) >= wide.volume
 
     def route(self, points: Points) -> Indices:
         padded = self.kind is Kind.PADDED
@@ -131,7 +142,7 @@ def exact_sets(traffic: Traffic, latency: Latency, most: int, wide: Box | None) 
 
 
 def _ranges(points: Points, mass: Numbers, cut: Cut) -> Iterator[Box]:
-    """Together they cover the wide profile, so that a shape which the traffic lacked has a home."""
+    """They reach as far as is safe, so that a shape which the traffic lacked may have a home."""
     sizes = points[:, cut.axis]
     rising = np.diff(points[np.argsort(sizes, kind="stable")], axis=0)
     # An axis that follows the cut one may have to: the model might refuse any other pairing.

@@ -1,21 +1,17 @@
-"""Advice as flat records, as sentences, and as the files that put it to use."""
+"""Advice as flat records, and the remarks that go with them."""
 
 from __future__ import annotations
 
-import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
 from harness.advise.advisor import Advice, Option
-from harness.advise.rounds import write_campaign
+from harness.advise.files import trtexec_lines
 from harness.advise.sets import Kind, wide_box
 from harness.advise.subject import IDENTITY, Subject
 from results.decide.compare import verdict
 from results.schema import Row
-from results.shapes import format_shape
 from results.statistics import Estimate
-from results.trtexec.reproduce import reproduce
 
 # A prediction that is further than this from its confirming run gets a remark.
 _TOLERANCE = 0.03
@@ -88,56 +84,10 @@ def remarks(subject: Subject, advice: Advice) -> Iterator[str]:
         yield "The confirming run timed other builds than the survey did."
     if ours.profiles.kind is Kind.PADDED:
         yield "Padding changes the inputs: the model has to mask what is added, or tolerate it."
-    if ours.profiles.boxes[-1].fixed and (
-        ours.profiles.kind is not Kind.PADDED
-        or ours.profiles.boxes[-1].high != wide_box(subject.traffic).high
-    ):
+    if not ours.profiles.covers(wide_box(subject.traffic)):
         yield "A shape that is not in the traffic may fit none of these profiles."
     rows = (row for rows in ours.confirming.values() for row in rows.values())
     yield from dict.fromkeys(f"Note: {row['notes']}" for row in rows if row["notes"])
-
-
-def trtexec_lines(advice: Advice, option: Option, store: Path) -> list[str]:
-    """A command for each confirmed engine, after comments on what it needs."""
-    lines = []
-    for index, (box, rows) in enumerate(option.confirming.items()):
-        if advice.target.has_profiles:
-            command = reproduce(rows[box.opt], (), str(store))
-            lines += [f"# {' '.join(remark.splitlines())}" for remark in command.remarks]
-            saved = f"--saveEngine=profile{index}.engine"
-            lines += [shlex.join([*command.words, saved])] * bool(command.words)
-    return lines
-
-
-def write_recommendation(subject: Subject, advice: Advice, folder: Path, store: Path) -> list[Path]:
-    if not (option := advice.recommended):
-        return []
-    profiles, target = option.profiles, advice.target
-    stem = f"recommended-{file_name(target.label)}"
-    wanted = {box: tuple(rows) for box, rows in option.confirming.items()}
-    campaign = subject.campaign(f"{subject.settings['name']}-advised", wanted, [target])
-    comment = f"# {routing(option)}\n"
-    paths = [write_campaign(folder / f"{stem}.yaml", campaign, comment)]
-    if lines := trtexec_lines(advice, option, store):
-        paths.append(folder / f"{stem}.sh")
-        paths[-1].write_text("\n".join([f"# {profiles.name}", *lines, ""]), "utf-8")
-    return paths
-
-
-def file_name(text: str) -> str:
-    return re.sub(r"[^\w.-]+", "-", text).strip(".-") or "model"
-
-
-def routing(option: Option) -> str:
-    profiles = option.profiles
-    if profiles.kind is Kind.PADDED:
-        shapes = ", ".join(format_shape(box.opt) for box in profiles.boxes)
-        return f"Pad each request up to the first of these that it fits in: {shapes}."
-    if profiles.kind is Kind.UNPADDED:
-        return "Run each request at its own shape."
-    if profiles.kind is Kind.WIDE:
-        return "One profile is enough."
-    return "Send each request to the first profile that holds it."
 
 
 def _interval(name: str, unit: str, estimate: Estimate | None) -> Row:

@@ -59,15 +59,14 @@ def advise(
     The traffic is --traffic, or else --samples, each of which counts as one request.
     """
     from harness.advise import advisor
-    from harness.advise.rounds import Rounds
+    from harness.advise.files import file_name, write_recommendation
+    from harness.advise.rounds import Rounds, stored_rows
     from harness.advise.subject import find_targets, read_subject
-    from harness.advise.summary import file_name, write_recommendation
     from harness.campaign.flags import load_campaign
     from harness.cli import advise_views as views
     from harness.cli import campaigns
     from harness.cli.output import say
     from harness.cluster.fleet import open_fleet
-    from results.store import Store, records
 
     flags = {"--precision": precision, "--backend": backend, "--devices": devices}
     campaign = load_campaign(target, {**flags, "--passes": passes, "--seconds": seconds})
@@ -82,8 +81,7 @@ def advise(
         say(f"Running {path}")
         return campaigns.measured_rows(load_campaign(path), store, hosts)
 
-    reusing = not fresh and (store / "measurements").is_dir()
-    known = records(Store.open(store).measurements()) if reusing else []
+    known = [] if fresh else stored_rows(store, name)
     rounds = Rounds(subject, name, out / file_name(subject.settings["name"]), run, known)
     say(views.described(subject.traffic))
     if dry_run:

@@ -9,9 +9,10 @@ from rich.console import Console
 
 from harness.advise.advisor import Advice
 from harness.advise.estimates import Wanted
+from harness.advise.files import routing
 from harness.advise.sets import Kind, wide_box
 from harness.advise.subject import Subject, Target
-from harness.advise.summary import records_of, remarks, routing
+from harness.advise.summary import records_of, remarks
 from harness.advise.traffic import Traffic
 from harness.cli.options import Format
 from harness.cli.output import cell, emit, printable, say, table
@@ -73,6 +74,8 @@ def _draw(console: Console, subject: Subject, advice: Advice, records: list[Row]
         line(f"\nMeasured by the confirming run, {measured[0]['confirming_run']}")
         titles = ("set", "mean ms", "95% interval", "p99 ms", "timed", "prediction was")
         console.print(table(titles, map(_measured, measured), titles[1:]))
+    if predicted:
+        line("p99 is the median of the shape at the traffic's 99th percentile, without jitter.")
     line()
     for record in records:
         if record["reason"]:

@@ -172,6 +172,35 @@ def test_a_set_that_fails_at_one_shape_has_no_mean(lab):
     assert recommended(result)["set"] == "2 padded"
 
 
+def test_a_set_that_fails_to_confirm_loses_its_prediction(lab):
+    def columns(planned):
+        fails = planned["campaign"].endswith("confirm") and planned["profile"] == "16-32@16"
+        return {"status": "inaccurate", "reason": "cosine 0.2"} if fails else {}
+
+    lab.latency, lab.columns = tuned, columns
+    result = lab.advise("--max-profiles", 2, "--no-padding")
+    [ranges] = [each for each in result.rows if each["set"] == "2 ranges"]
+    assert (result.status, ranges["predicted_mean_ms"]) == (1, None)
+    assert [each["status"] for each in result.rows if each["predicted_verdict"] == "best"] == ["ok"]
+    assert recommended(result)["set_kind"] == "wide" and "was not confirmed" in result.err
+
+
+@pytest.mark.parametrize(("mix", "gaps"), [(MIX, True), (MIX | {17: 1}, False)])
+def test_gaps_between_ranges_are_told(lab, mix, gaps):
+    lab.latency = tuned
+    result = lab.advise("--max-profiles", 2, mix=mix)
+    assert recommended(result)["set_kind"] == "ranges"
+    assert ("may fit none" in result.err) == gaps
+
+
+def test_an_earlier_recommendation_does_not_outlive_a_failure(lab):
+    lab.advise("--max-builds", 1)
+    assert len(list(Path().rglob("recommended*"))) == 2
+    lab.columns = lambda _: {"status": "failed", "reason": "no", "medians": ()}
+    assert lab.advise("--max-builds", 1).status == 1
+    assert not list(Path().rglob("recommended*"))
+
+
 def test_nothing_is_recommended_when_nothing_runs(lab):
     lab.columns = lambda _: {"status": "failed", "reason": "[red]no", "medians": ()}
     result = lab.advise(output="table")
