@@ -6,6 +6,7 @@ A --store that exists is used as it is. Exits 1 if a command takes over 3 s or 1
 """
 
 import argparse
+import contextlib
 import hashlib
 import itertools
 import json
@@ -169,9 +170,6 @@ def timed(command):
 def report(path):
     program, met = str(Path(sys.executable).with_name("trtfleet")), True
     for words in COMMANDS:
-        if timed([program, words[0], "--help"])[0]:
-            print(f"{words[0]}: no such command")
-            continue
         results = [timed([program, *words, "--store", path]) for _ in range(REPEATS)]
         statuses, seconds, peaks = zip(*results, strict=True)
         median = statistics.median(seconds)
@@ -183,8 +181,10 @@ def report(path):
     return met
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+@contextlib.contextmanager
+def large_store(description):
+    """The store that the command line asks for, and a folder for other files."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--store", type=Path)
     parser.add_argument("--series", type=int, default=1000)
     parser.add_argument("--runs", type=int, default=1000)
@@ -198,6 +198,11 @@ def main():
             # In a process of its own: a child's peak memory starts from its parent's.
             with ProcessPoolExecutor(1) as pool:
                 pool.submit(write_store, path, given.series, given.runs).result()
+        yield path, Path(scratch)
+
+
+def main():
+    with large_store(__doc__) as (path, _):
         files = list(path.glob("*/*.parquet"))
         rows = sum(pq.read_metadata(f).num_rows for f in files if f.parent.name == "measurements")
         size = sum(file.stat().st_size for file in files) / 1e6
