@@ -151,14 +151,19 @@ def _timed(traffic: Traffic, profiles: ProfileSet, timings: Timings) -> dict[int
     return {index: row for index, row in enumerate(rows) if row}
 
 
+def _observations(row: Row) -> int:
+    """With several builds, a row's interval is over them, and not over its passes."""
+    return row["builds"] if (row["builds"] or 1) > 1 else row["passes"]
+
+
 def _one_error_up(row: Row) -> float:
-    own = estimate_from_row(row["median_ms"], row["median_high_ms"], row["passes"])
+    own = estimate_from_row(row["median_ms"], row["median_high_ms"], _observations(row))
     return own.value * math.exp(math.sqrt(own.variance))
 
 
 def _estimate(mean: float | Numbers, raised: float | Numbers, rows: Sequence[Row]) -> Estimate:
     """A pass times all of an engine's shapes, so their errors add up and do not average out."""
-    freedom = min(row["passes"] for row in rows) - 1
+    freedom = min(map(_observations, rows)) - 1
     return Estimate(math.log(mean), math.log(raised / mean) ** 2, freedom)
 
 

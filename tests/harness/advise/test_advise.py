@@ -15,6 +15,7 @@ from harness.plan.jobs import plan_jobs
 from harness.plan.model import resolve_models
 from results.schema import MEASUREMENTS
 from results.shapes import parse_spec
+from results.statistics import estimate, latency_columns
 from results.store import Store
 from tests import models
 from tests.jobs import CPU, gpu, host
@@ -199,6 +200,18 @@ def test_an_earlier_recommendation_does_not_outlive_a_failure(lab):
     lab.columns = lambda _: {"status": "failed", "reason": "no", "medians": ()}
     assert lab.advise("--max-builds", 1).status == 1
     assert not list(Path().rglob("recommended*"))
+
+
+def test_with_rebuilds_a_ratio_has_the_freedom_of_the_builds(lab):
+    def columns(planned):
+        ms = tuned(length_of(planned["shapes"]), length_of(planned["opt_shapes"]))
+        return latency_columns([[ms * 0.999], [ms / 0.999]] * 5, 1, builds=2) | {"builds": 2}
+
+    lab.columns = columns
+    found = recommended(lab.advise("--max-profiles", 2, "--no-padding"))
+    builds = estimate([0.999, 1 / 0.999])
+    expected = found["measured_to_wide"] * builds.over(builds).interval()[1]
+    assert found["measured_to_wide_high"] == pytest.approx(expected)
 
 
 def test_nothing_is_recommended_when_nothing_runs(lab):
