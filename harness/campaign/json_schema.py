@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
 from pydantic.json_schema import GenerateJsonSchema
@@ -54,7 +54,8 @@ class _AsWritten(GenerateJsonSchema):
         if function is Commas.func:
             return _any_of(inner, inner["items"], _with_commas(inner["items"]))
         if "enum" in inner:
-            return _choice(inner["enum"])
+            spellings = inspect.getclosurevars(function).nonlocals.get("spellings")
+            return _choice(inner["enum"], spellings or ())
         return _any_of(inner, {"type": "string"})  # Text that the loader parses, such as a spec.
 
     def model_schema(self, schema: Any) -> Schema:
@@ -86,10 +87,10 @@ def _any_of(first: Schema, *others: Schema) -> Schema:
     return {"anyOf": forms, **shown}
 
 
-def _choice(words: Iterable[str]) -> Schema:
-    """Editors offer the `enum`. The pattern lets in FP16 for fp16."""
-    words = list(words)
-    return {"type": "string", "anyOf": [{"enum": words}, {"pattern": f"^{_in_any_case(words)}$"}]}
+def _choice(words: Sequence[str], spellings: Iterable[str] = ()) -> Schema:
+    """Editors offer the `enum`. The pattern lets in FP16 for fp16, and other spellings."""
+    pattern = f"^{_in_any_case([*words, *spellings])}$"
+    return {"type": "string", "anyOf": [{"enum": list(words)}, {"pattern": pattern}]}
 
 
 def _with_commas(item: Schema) -> Schema:

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, get_args
 
 _LISTED = re.compile(r"[a-z-]+(\|[a-z-]+)+")
 
 
-def precisions() -> Sequence[str]:
-    from harness.campaign.fields import Precision
+def campaign_choices(kind: str) -> Sequence[str]:
+    """The words that a campaign allows for one of the types in `fields`."""
+    from harness.campaign import fields
 
-    return get_args(get_args(Precision)[0])
-
-
-def _backends() -> Sequence[str]:
-    from harness.campaign.fields import Backend
-
-    return get_args(get_args(Backend)[0])
+    return get_args(get_args(getattr(fields, kind))[0])
 
 
 def _axes() -> Sequence[str]:
@@ -29,8 +25,10 @@ def _axes() -> Sequence[str]:
 
 # By flag, or else by metavar. They are functions, so that `--help` imports none of this.
 _CHOICES: dict[str, Callable[[], Sequence[str]]] = {
-    "--precision": precisions,
-    "--backend": _backends,
+    "--precision": partial(campaign_choices, "Precision"),
+    "--backend": partial(campaign_choices, "Backend"),
+    "--preset": partial(campaign_choices, "Preset"),
+    "--arrivals": partial(campaign_choices, "Arrivals"),
     "AXIS": _axes,
 }
 

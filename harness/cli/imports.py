@@ -9,7 +9,7 @@ import typer
 
 from agents import __version__
 from harness.cli import options as o
-from harness.cli.completion import precisions
+from harness.cli.completion import campaign_choices
 from harness.errors import InputError, unknown
 
 
@@ -74,8 +74,8 @@ def _given(**labels: str | None) -> dict[str, str]:
             raise InputError(f"--{column.replace('_', '-')} is empty. Give a name, or leave it out")
     if "precision" in given:
         given["precision"] = given["precision"].lower()
-        if given["precision"] not in precisions():
-            raise InputError(unknown("precision", given["precision"], precisions()))
+        if given["precision"] not in (known := campaign_choices("Precision")):
+            raise InputError(unknown("precision", given["precision"], known))
     return given
 
 

@@ -67,6 +67,7 @@ def test_documented_campaigns_are_accepted(text, tmp_path):
         *map(
             of_a_model,
             [
+                "paced: {sources: 4, fps: 30, arrivals: synchronized}, timing: {interval_pct: 1%}",
                 "profiles: auto",
                 "profiles: Per-Shape",
                 "profiles: {p: {x: 1x3, y: [1, 3], z: 4, s: scalar, t: '(1, 3)', e: 0x64}}",
