@@ -54,5 +54,15 @@ def describe(thing, owner, found):
     return found
 
 
+def describe_package(package):
+    found = describe(importlib.import_module(package), "", {})
+    # The classes that the fake does not export stay in its private modules.
+    for module in [each for name, each in sys.modules.items() if name.startswith(f"{package}._")]:
+        for name, value in inspect.getmembers(module, inspect.isclass):
+            if name.startswith("_") and value.__module__ == module.__name__:
+                describe(value, name, found)
+    return found
+
+
 if __name__ == "__main__":
-    print(json.dumps(describe(importlib.import_module(sys.argv[1]), "", {})))
+    print(json.dumps(describe_package(sys.argv[1])))

@@ -99,16 +99,7 @@ def uses(sources, apis):
 
 def fake_at(version, folder=FAKES):
     path = os.pathsep.join([str(folder), str(FAKES)])
-    fake = api.imported(sys.executable, "tensorrt", PYTHONPATH=path, FAKE_TENSORRT=f"{version}.0")
-    # What it imports, and how it knows its version, is no part of what it offers.
-    imports = [
-        n
-        for n in ast.parse((folder / "tensorrt.py").read_text()).body
-        if isinstance(n, ast.ImportFrom)
-    ]
-    for name in ("MAJOR", *(alias.asname or alias.name for n in imports for alias in n.names)):
-        fake[""].pop(name, None)
-    return fake
+    return api.imported(sys.executable, "tensorrt", PYTHONPATH=path, FAKE_TENSORRT=f"{version}.0")
 
 
 def test_every_name_exists(uses, sources, apis):
@@ -131,7 +122,9 @@ def test_nothing_is_excused_in_every_version():
 
 @pytest.mark.parametrize("version", RELEASES)
 def test_the_fake_offers_nothing_that_the_real_one_lacks(apis, version):
-    assert checks.fake_faults(fake_at(version), apis[version], apis.values()) == set()
+    fake = fake_at(version)
+    assert {"_Config", "_Context", "_Engine", "_Network"} <= set(fake)
+    assert checks.fake_faults(fake, apis[version], apis.values()) == set()
 
 
 def test_the_fake_agrees_with_the_stubs(apis):

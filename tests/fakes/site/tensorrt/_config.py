@@ -1,0 +1,70 @@
+"""Optimization profiles and the builder's configuration."""
+
+from types import SimpleNamespace
+
+from ._enums import (
+    BuilderFlag,
+    DeviceType,
+)
+from ._version import MAJOR, MINOR
+
+
+class _Profile:
+    def __init__(self):
+        self.shapes, self.values = {}, {}
+
+    def set_shape(self, name, low, opt, high):
+        self.shapes[name] = low, opt, high
+
+    def set_shape_input(self, name, low, opt, high):
+        self.values[name] = low, opt, high
+
+
+class _Config:
+    __slots__ = (
+        "DLA_core",
+        "_flags",
+        "_pools",
+        "_profiles",
+        "_timings",
+        "default_device_type",
+        "profiling_verbosity",
+    )
+    __slots__ += ("_calibration_profile", "int8_calibrator") if MAJOR < 11 else ()
+    __slots__ += ("builder_optimization_level",) if (MAJOR, MINOR) > (8, 5) else ()
+
+    def __init__(self):
+        self._flags, self._profiles, self._pools = {BuilderFlag.TF32}, [], {}
+        self.default_device_type, self.DLA_core = DeviceType.GPU, -1
+        if "builder_optimization_level" in self.__slots__:
+            self.builder_optimization_level = 3
+
+    def set_flag(self, flag):
+        self._flags.add(flag)
+
+    def clear_flag(self, flag):
+        self._flags.discard(flag)
+
+    def set_memory_pool_limit(self, pool, size):
+        assert not pool.name.startswith("DLA") or (size >= 4096 and not size & size - 1)
+        self._pools[pool.name] = size
+
+    def add_optimization_profile(self, profile):
+        self._profiles.append(profile)
+        return len(self._profiles) - 1
+
+    def create_timing_cache(self, blob):
+        return SimpleNamespace(serialize=lambda: b"timings" + blob[:7], _seed=blob)
+
+    def set_timing_cache(self, cache, ignore_mismatch):
+        self._timings = cache
+        return cache._seed[:7] in (b"", b"timings")
+
+    def get_timing_cache(self):
+        return self._timings
+
+    if MAJOR < 11:
+
+        def set_calibration_profile(self, profile):
+            self._calibration_profile = profile
+            return True

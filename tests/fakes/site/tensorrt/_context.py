@@ -1,0 +1,100 @@
+"""Bind an engine's tensors, and run it on the fake driver."""
+
+import ctypes
+
+import fake_layouts
+import numpy as np
+from fake_cuda import driver
+
+from ._callbacks import refuse
+from ._version import MAJOR
+
+
+class _Context:
+    def __init__(self, engine):
+        self._engine, self.active_optimization_profile = engine, 0
+        self._shapes, self._addresses, self._allocators, self._results = {}, {}, {}, None
+        self.profiler = None
+        self._data_dependent = bool({"NonZero", "NonMaxSuppression"} & set(engine.operators))
+
+    def set_optimization_profile_async(self, index, stream):
+        if index >= len(self._engine.profiles):
+            raise RuntimeError("no such profile")
+        self.active_optimization_profile, self._shapes = index, {}
+        return True
+
+    def set_input_shape(self, name, shape):
+        fixed = (tuple(self._engine.tensors[name].shape),) * 3
+        low, _, high = self._engine.profiles[self.active_optimization_profile].shapes.get(
+            name, fixed
+        )
+        if not all(a <= n <= b for a, n, b in zip(low, shape, high)):
+            return refuse(self._engine.logger, f"{shape} does not satisfy the profile", False)
+        self._shapes[name], self._results = tuple(shape), None
+        return True
+
+    def set_tensor_address(self, name, address):
+        self._addresses[name] = address
+        return True
+
+    def set_output_allocator(self, name, allocator):
+        assert allocator.initialized
+        self._allocators[name] = allocator
+        return True
+
+    def infer_shapes(self):
+        unset = [t.name for t in self._engine.inputs if t.name not in self._shapes]
+        if not unset:
+            feed = {tensor.name: self._read(tensor) for tensor in self._engine.inputs}
+            names = [output.name for output in self._engine.session.get_outputs()]
+            self._results = dict(zip(names, self._engine.session.run(None, feed)))
+        return unset
+
+    def get_tensor_shape(self, name):
+        return (-1,) if self._data_dependent else self._results[name].shape
+
+    def get_tensor_strides(self, name):
+        shape = self._shapes[name] if name in self._shapes else self._results[name].shape
+        return fake_layouts.strides(self._engine.tensors[name]._layout.name, shape)
+
+    def execute_async_v3(self, stream):
+        assert stream, "the default stream adds synchronization"
+        if self._results is None or self._engine.tensors.keys() - self._addresses.keys():
+            return refuse(self._engine.logger, "a shape or an address is not set", False)
+        ms = 1 + np.prod(self._shapes[self._engine.inputs[0].name]) / 1000
+        layers = self._engine._layers
+        on_dla = any(kind == "DLA" for _, kind in layers)
+        ms *= 3 if on_dla else 1
+        driver.launch(self._write_outputs, ms, stream, not (self._data_dependent or on_dla))
+        for name, _ in layers if self.profiler else ():
+            self.profiler.report_layer_time(name, ms / len(layers))
+        return True
+
+    def _read(self, tensor):
+        shape, address = self._shapes[tensor.name], self._addresses[tensor.name]
+        size = fake_layouts.store(tensor._layout.name, np.empty(shape, tensor.dtype.value)).nbytes
+        assert tensor.is_shape_tensor != (address in driver.memory), "wrong side of the bus"
+        raw = ctypes.string_at(
+            address if tensor.is_shape_tensor else driver.require(address, size), size
+        )
+        values = fake_layouts.load(
+            tensor._layout.name, np.frombuffer(raw, tensor.dtype.value), shape
+        )
+        return (values * tensor._scale if tensor._scale else values).astype(tensor.real_type)
+
+    def _write_outputs(self):
+        for name, result in self._results.items():
+            tensor = self._engine.tensors[name]
+            values = np.rint(result / tensor._scale).clip(-128, 127) if tensor._scale else result
+            raw = fake_layouts.store(
+                tensor._layout.name, values.astype(tensor.dtype.value)
+            ).tobytes()
+            address = self._addresses[name]
+            if self._data_dependent:
+                allocator = self._allocators[name]
+                if MAJOR == 8:
+                    address = allocator.reallocate_output(name, address, len(raw), 256)
+                else:
+                    address = allocator.reallocate_output_async(name, address, len(raw), 256, 1)
+                allocator.notify_shape(name, result.shape)
+            ctypes.memmove(driver.require(address, len(raw)), raw, len(raw))

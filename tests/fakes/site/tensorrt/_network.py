@@ -1,0 +1,100 @@
+"""The ONNX parser, and the network that it fills."""
+
+from types import SimpleNamespace
+
+from ._callbacks import refuse
+from ._enums import (
+    DataType,
+    LayerType,
+    NetworkDefinitionCreationFlag,
+    TensorFormat,
+    float32,
+    int32,
+)
+from ._version import MAJOR
+
+
+def init_libnvinfer_plugins(logger, namespace):
+    return True
+
+
+class _Tensor:
+    def __init__(self, value, is_shape_tensor):
+        import onnx
+
+        tensor = value.type.tensor_type
+        self.name, self.is_shape_tensor = value.name, is_shape_tensor
+        self.shape = [d.dim_value if d.HasField("dim_value") else -1 for d in tensor.shape.dim]
+        self.names = [dim.dim_param for dim in tensor.shape.dim]
+        self.real_type = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        self.dtype = int32 if MAJOR == 8 and self.real_type == "i8" else DataType(self.real_type)
+        self._parsed_as, self._scale, self.allowed_formats = self.dtype, None, 1
+
+    @property
+    def _layout(self):
+        return next(each for each in TensorFormat if self.allowed_formats >> each & 1)
+
+
+class OnnxParser:
+    def __init__(self, network, logger):
+        self._network, self._logger, self._errors = network, logger, []
+
+    def set_flag(self, flag):
+        self._network._adjusted = flag.name == "ADJUST_FOR_DLA"
+
+    num_errors = property(lambda self: len(self._errors))
+
+    def get_error(self, index):
+        return self._errors[index]
+
+    def parse_from_file(self, path):
+        import onnx
+
+        model = onnx.load(path)
+        for index, node in enumerate(model.graph.node):
+            if node.domain:
+                error = SimpleNamespace(node=lambda i=index: i, desc=lambda: "Plugin not found")
+                if MAJOR > 8:
+                    error.node_name, error.node_operator = node.name.__str__, node.op_type.__str__
+                self._errors.append(error)
+                said = f'While parsing node number {index} [{node.op_type} -> "{node.output[0]}"]:'
+                refuse(self._logger, said)
+        graph, network = model.graph, self._network
+        sizes = {node.input[1] for node in graph.node if node.op_type in ("Expand", "Reshape")}
+        weights = {tensor.name for tensor in graph.initializer}
+        network.model = model.SerializeToString()
+        network.inputs = [_Tensor(v, v.name in sizes) for v in graph.input if v.name not in weights]
+        network.outputs = [_Tensor(value, False) for value in graph.output]
+        network.operators = [node.op_type for node in graph.node]
+        made = SimpleNamespace(dtype=float32)
+        network.layers = [
+            SimpleNamespace(
+                name=node.name or f"node_{index}",
+                type=LayerType.IDENTITY,
+                precision=None,
+                get_output=lambda i: made,
+            )
+            for index, node in enumerate(graph.node)
+        ]
+        return not self._errors
+
+
+class _Network:
+    def __init__(self, flags):
+        strong = getattr(NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
+        self.strong = MAJOR == 11 or (strong is not None and bool(flags >> strong & 1))
+        assert MAJOR > 8 or flags & 1, "the ONNX parser needs an explicit batch"
+        self._adjusted = False
+
+    num_inputs = property(lambda self: len(self.inputs))
+    num_outputs = property(lambda self: len(self.outputs))
+    num_layers = property(lambda self: len(self.layers))
+
+    def get_input(self, index):
+        return self.inputs[index]
+
+    def get_output(self, index):
+        return self.outputs[index]
+
+    def get_layer(self, index):
+        return self.layers[index]

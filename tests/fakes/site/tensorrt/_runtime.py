@@ -1,0 +1,97 @@
+"""Load an engine, and answer questions about it."""
+
+import json
+import os
+import pickle
+from types import SimpleNamespace
+
+import fake_layouts
+
+from ._callbacks import refuse
+from ._config import _Profile
+from ._context import _Context
+from ._enums import (
+    TensorIOMode,
+    TensorLocation,
+)
+from ._host import cpu_session, gpu_name, inject, tf32_override
+from ._version import MAJOR, __version__
+
+
+class Runtime:
+    num_DLA_cores, DLA_core = int(os.environ.get("FAKE_DLA_CORES", 0)), -1
+
+    def __init__(self, logger):
+        self._logger = logger
+
+    def deserialize_cuda_engine(self, plan):
+        if plan[:4] != b"ftrt":
+            return refuse(self._logger, "Serialization assertion magicTagRead == kMAGIC_TAG failed")
+        version, gpu, *parts = pickle.loads(plan[4:])
+        assert self.DLA_core < self.num_DLA_cores
+        print("loaded on DLA core", self.DLA_core)
+        if gpu != gpu_name():
+            return refuse(
+                self._logger, "The engine plan file is generated on an incompatible device"
+            )
+        if version != __version__:
+            return refuse(
+                self._logger, "Serialization assertion failed. Version tag does not match"
+            )
+        return None if inject("load", self._logger) else _Engine(self._logger, *parts)
+
+
+class _Engine:
+    def __init__(self, logger, tf32, flags, layers, model, inputs, outputs, operators, profiles):
+        self.logger, self.flags, self.session = logger, flags, cpu_session(model)
+        self.inputs, self.operators, self.profiles = inputs, operators, profiles or [_Profile()]
+        self.tensors = {tensor.name: tensor for tensor in (*inputs, *outputs)}
+        self.num_io_tensors, self.num_optimization_profiles = len(self.tensors), len(self.profiles)
+        self._layers, self._contexts, self._tf32 = layers, 0, tf32
+
+    def get_tensor_shape(self, name):
+        return self.tensors[name].shape
+
+    def get_tensor_profile_shape(self, name, profile_index):
+        return self.profiles[profile_index].shapes[name]
+
+    def is_shape_inference_io(self, name):
+        return self.tensors[name].is_shape_tensor
+
+    def get_tensor_format(self, name, profile_index=0):
+        return self.tensors[name]._layout
+
+    def get_tensor_vectorized_dim(self, name, profile_index=0):
+        return 1 if self.get_tensor_components_per_element(name) > 1 else -1
+
+    def get_tensor_components_per_element(self, name, profile_index=0):
+        return fake_layouts.LAYOUTS[self.tensors[name]._layout.name][1]
+
+    def get_tensor_name(self, index):
+        return list(self.tensors)[index]
+
+    def get_tensor_mode(self, name):
+        return TensorIOMode.INPUT if self.tensors[name] in self.inputs else TensorIOMode.OUTPUT
+
+    def get_tensor_dtype(self, name):
+        return self.tensors[name].dtype
+
+    def get_tensor_location(self, name):
+        return TensorLocation.HOST if self.tensors[name].is_shape_tensor else TensorLocation.DEVICE
+
+    def create_execution_context(self):
+        if self._tf32 != tf32_override():
+            said = f"at build {self._tf32} and at execution {tf32_override()}"
+            return refuse(
+                self.logger, f"Inconsistent setting of NVIDIA_TF32_OVERRIDE env var {said}"
+            )
+        self._contexts += 1
+        if MAJOR == 8 and self._contexts > 1:
+            return refuse(self.logger, "profile 0 has been chosen by another context")
+        return _Context(self)
+
+    def create_engine_inspector(self):
+        kind = "Half" if "FP16" in self.flags or "Cast" in self.operators else "Float"
+        key = "Datatype" if MAJOR == 11 else "Format/Datatype"
+        layers = [{"Name": n, "LayerType": t, "Inputs": [{key: kind}]} for n, t in self._layers]
+        return SimpleNamespace(get_engine_information=lambda _: json.dumps({"Layers": layers}))
