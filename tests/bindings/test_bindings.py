@@ -45,6 +45,7 @@ LACKING = {
     "IBuilderConfig.int8_calibrator": _NO_WEAK_TYPING,
     "IBuilderConfig.set_calibration_profile": _NO_WEAK_TYPING,
     "IInt8EntropyCalibrator2": _NO_WEAK_TYPING,
+    "IInt8MinMaxCalibrator": _NO_WEAK_TYPING,
     "ILayer.precision": _NO_WEAK_TYPING,
     "ITensor.dtype: write": _NO_WEAK_TYPING,
     # Reached only on RTX.

@@ -6,7 +6,7 @@ import re
 import time
 from typing import Any
 
-from agents.worker.backends.trt.calibrator import calibrator, write_scales
+from agents.worker.backends.trt.calibrator import calibrator, check_calibration, write_scales
 from agents.worker.backends.trt.configure import configure, set_io_formats
 from agents.worker.backends.trt.library import Library
 from agents.worker.backends.trt.placement import count_placements
@@ -39,15 +39,17 @@ def build(job: Job, workspace: Workspace) -> dict[str, Any]:
     config = builder.create_builder_config()
     configure(library, network, config, recipe.builder)
     scaled = set_io_formats(library, network, recipe)
-    profiles = [_profile(library, builder, inputs, p) for p in recipe.profiles if p.ranges]
+    ranged = [wanted for wanted in recipe.profiles if wanted.ranges]
+    profiles = [_profile(library, builder, inputs, wanted) for wanted in ranged]
     for profile in profiles:
         if config.add_optimization_profile(profile) < 0:
             raise library.failure("use the profile", Fault.SHAPE)
     if recipe.calibration:
         calibration = calibrator(library, inputs, recipe, workspace)
         config.int8_calibrator = calibration
-        if profiles:
-            library.require(config.set_calibration_profile(profiles[0]), "calibrate")
+        if ranged:  # A profile of its own, since TensorRT overwrites its min and max with its opt.
+            at_opt = _profile(library, builder, inputs, ranged[0])
+            library.require(config.set_calibration_profile(at_opt), "calibrate")
 
     seed = (
         recipe.timing_cache and workspace.file(recipe.timing_cache, TIMING_CACHE_FILE).read_bytes()
@@ -56,6 +58,8 @@ def build(job: Job, workspace: Workspace) -> dict[str, Any]:
     layers = [network.get_layer(index) for index in range(network.num_layers)] if on_dla else []
     names = [layer.name for layer in layers if layer.type != library.trt.LayerType.CONSTANT]
     built = builder.build_serialized_network(network, config)
+    if recipe.calibration:
+        check_calibration(library, calibration, built)
     if built is None and on_dla and not recipe.builder.gpu_fallback:
         failure = library.failure("build the engine")
         if failure.fault != Fault.MODEL:

@@ -27,9 +27,10 @@ from ._enums import (
     float32,
     int32,
 )
-from ._network import OnnxParser, init_libnvinfer_plugins
+from ._network import OnnxParser
+from ._plugins import get_plugin_registry, init_libnvinfer_plugins
 from ._runtime import Runtime
 from ._version import __version__
 
 if _version.MAJOR < 11:
-    from ._callbacks import IInt8EntropyCalibrator2
+    from ._callbacks import IInt8EntropyCalibrator2, IInt8MinMaxCalibrator

@@ -66,6 +66,8 @@ class Builder:
         batches = 0
         if "INT8" in flags and "QuantizeLinear" not in network.operators:
             batches = calibrate(network, config)
+            if batches is None:
+                return refuse(self._logger, "an input is bound to nullptr")
         settings = {
             "flags": flags,
             "strongly_typed": network.strong,

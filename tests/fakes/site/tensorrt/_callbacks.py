@@ -23,7 +23,10 @@ class IOutputAllocator:
 if MAJOR < 11:
 
     class IInt8EntropyCalibrator2:
-        pass
+        _algorithm = "EntropyCalibration2"
+
+    class IInt8MinMaxCalibrator:
+        _algorithm = "MinMaxCalibration"
 
 
 def refuse(logger, message, result=None):

@@ -66,5 +66,6 @@ class _Config:
     if MAJOR < 11:
 
         def set_calibration_profile(self, profile):
+            profile.shapes = {name: (ends[1],) * 3 for name, ends in profile.shapes.items()}
             self._calibration_profile = profile
             return True

@@ -14,10 +14,6 @@ from ._enums import (
 from ._version import MAJOR
 
 
-def init_libnvinfer_plugins(logger, namespace):
-    return True
-
-
 class _Tensor:
     def __init__(self, value, is_shape_tensor):
         import onnx
@@ -72,7 +68,9 @@ class OnnxParser:
                 name=node.name or f"node_{index}",
                 type=LayerType.IDENTITY,
                 precision=None,
-                get_output=lambda i: made,
+                # A loop stands for its trip limit too, a layer with no output.
+                num_outputs=int(node.op_type != "Loop"),
+                get_output=lambda i, node=node: None if node.op_type == "Loop" else made,
             )
             for index, node in enumerate(graph.node)
         ]
