@@ -197,6 +197,14 @@ def test_rtx_builds_awkward_profiles(rtx, tmp_path, kind):
     assert build_for_real(for_worker(models.kind(tmp_path, kind), rtx, **models.KINDS[kind][2]))
 
 
+def test_rtx_refuses_a_pools_size_only_in_its_log(rtx, tmp_path):
+    pools = {"dla_sram": 1, "tactic_shared": 1, "tactic_dram": 3}
+    job = for_worker(models.dense(tmp_path / "m.onnx"), rtx, builder={"memory_pools_mb": pools})
+    outcome = run_step("build", job, sys.executable, 300)
+    assert outcome.error.startswith("TensorRT could not limit tactic_dram to 3 MiB: ")
+    assert "DLA disabled" not in outcome.log
+
+
 def test_rtx_names_the_node_that_it_cannot_import(rtx, tmp_path):
     path = models.write(
         tmp_path / "m.onnx", "(float[1, 4] x) => (float[1, 4] y) { [odd] y = vendor.Twist(x) }"

@@ -1,5 +1,6 @@
 """What differs between versions, DLAs, formats and prebuilt engines, against the strict fake."""
 
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -162,6 +163,27 @@ def test_flags_and_layer_precisions_as_trtexec_gives_them(faked, convnet):
     )
     assert built["flags"] == ["INT8", "PREFER_PRECISION_CONSTRAINTS"]
     assert built["pinned"] == {"conv": "FLOAT", "relu": "HALF", "pool": "HALF", "mix": "INT8"}
+
+
+def test_a_wildcard_passes_over_layers_with_no_output(faked, tmp_path):
+    text = """(float[4] x) => (float[4] y) <int64 twice = {2}, bool yes = {1}> {
+        [first] r = Relu(x)
+        y = Loop(twice, yes, r) <body = b (int64 i, bool c, float[4] a) => (bool d, float[4] e) {
+            d = Identity(c) e = Neg(a)
+        }>
+    }"""
+    path, builder = models.write(tmp_path / "m.onnx", text), {"layer_precisions": {"*": "fp32"}}
+    built = build(for_worker(path, faked("10.3.0"), precisions="fp16", builder=builder))
+    assert settings_of(built)["pinned"] == {"first": "FLOAT"}
+
+
+@pytest.mark.parametrize(("refusal", "fails"), [(1, False), (2, True)])
+def test_a_plugin_library_may_have_registered_itself(faked, convnet, refusal, fails):
+    command = ["cc", "-shared", "-fPIC", "-xc", "-o", convnet.with_name("libp.so"), "-"]
+    subprocess.run(command, input=b"int getCreators(void) { return %d; }" % refusal, check=True)
+    outcome = build(for_worker(convnet, faked(), plugins="libp.so"))
+    assert ("engine" not in outcome.facts) == fails
+    assert ("could not register a plugin library" in str(outcome.error)) == fails
 
 
 @pytest.mark.parametrize(

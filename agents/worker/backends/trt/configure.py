@@ -37,8 +37,11 @@ def configure(library: Library, network: Any, config: Any, settings: Builder) ->
     if settings.workspace_mb is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace_mb << 20)
     for pool, megabytes in settings.memory_pools_mb.items():
-        kind = library.named("MemoryPoolType", _POOLS[pool], pool)
-        config.set_memory_pool_limit(kind, int(megabytes * 2**20))
+        # A campaign's DLA pools reach its GPU jobs too, where TensorRT may have no such pool.
+        if settings.dla_core is not None or not pool.startswith("dla"):
+            kind = library.named("MemoryPoolType", _POOLS[pool], pool)
+            with library.unless_logged(f"limit {pool} to {megabytes:g} MiB"):
+                config.set_memory_pool_limit(kind, int(megabytes * 2**20))
     if settings.optimization_level is not None:
         if not hasattr(config, "builder_optimization_level"):
             raise StepError("optimization_level needs TensorRT 8.6 or later", Fault.UNSUPPORTED)
@@ -65,8 +68,10 @@ def _pin_layers(library: Library, network: Any, settings: Builder) -> bool:
         unused.difference_update(patterns)
         best = max(patterns, key=lambda each: (each == layer.name, len(each)), default=None)
         wanted = pinned.get(layer.name) if best is None else given[best]
+        if not wanted or not layer.num_outputs:  # An assertion or a loop's limit has none.
+            continue
         # Layers that work on shapes and indices have no precision to choose.
-        if wanted and (wanted == "int32" or layer.get_output(0).dtype.name in ("FLOAT", "HALF")):
+        if wanted == "int32" or layer.get_output(0).dtype.name in ("FLOAT", "HALF"):
             layer.precision = library.named("DataType", _LAYER_TYPES[wanted], "layer_precisions")
     if unused:
         raise StepError(f"layer_precisions: no layer is called '{min(unused)}'")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib
 import importlib.util
 import re
 import sys
-from typing import Any
+from typing import Any, Iterator
 
 from agents.worker.contract import Fault, Job, StepError, Workspace
 
@@ -88,14 +89,25 @@ class Library:
         # Older libraries register themselves as they load; these wait to be asked.
         if hasattr(library, "getCreators") or hasattr(library, "getPluginCreators"):
             registry = self.trt.get_plugin_registry()
-            if hasattr(registry, "load_library"):  # Before 8.6, nothing asks them.
-                self.require(registry.load_library(path), "register a plugin library")
+            # Before 8.6, nothing asks them.
+            if hasattr(registry, "load_library") and registry.load_library(path) is None:
+                if not self.said("(exists already)"):  # A library may do both.
+                    raise self.failure("register a plugin library")
+                self._errors.clear()
 
     def require(self, result: Any, action: str, fault: Fault = Fault.MODEL) -> Any:
         """TensorRT signals failure with None or False, and tells only its logger why."""
         if result is None or result is False:
             raise self.failure(action, fault)
         return result
+
+    @contextlib.contextmanager
+    def unless_logged(self, action: str) -> Iterator[None]:
+        """For a setter that returns nothing, and keeps the old value if it refuses the new."""
+        self._errors.clear()
+        yield
+        if self._errors:
+            raise self.failure(action)
 
     def failure(self, action: str, fault: Fault = Fault.MODEL) -> StepError:
         cause = "; ".join(list(dict.fromkeys(self._errors))[:3]) or "it gave no reason"
