@@ -15,12 +15,13 @@ from onnx import ModelProto, version_converter
 from agents.worker import tensors
 from agents.worker.contract import Fault, StepError
 from harness.models.flow import clear_placeholders, with_inferred_types
+from harness.models.inlining import inline_functions, with_bodies
 from harness.models.lowering import lower, replace_nodes
 from harness.models.onnx_file import Skeleton, graphs, load_skeleton
 from harness.models.quantizing import quantize
 
 # Raise it when the same conversion would write another graph: it is part of the cache key.
-REVISION = 2
+REVISION = 3
 QUANTIZED = ("int8", "fp8")
 
 
@@ -38,15 +39,19 @@ def convert(source: Path, conversion: Conversion, calibration: Path | None, fold
             f"the model has IR version {skeleton.model.ir_version}, and onnx reads up to "
             f"{onnx.IR_VERSION}. Upgrade onnx, or export the model with an older one"
         )
-    model = with_inferred_types(skeleton.model)
+    for entry in skeleton.model.opset_import:
+        if entry.domain == "ai.onnx":  # Schemas go by the default domain's other name.
+            entry.domain = ""
+    model, bodies = inline_functions(skeleton.model)
+    model = with_inferred_types(model)
     _plain_weights(model)
     model = _raise_opset(model, precision)
     skeleton = Skeleton(model, skeleton.files)
-    in_fp32 = set(conversion.fp32_nodes)
+    in_fp32 = with_bodies(conversion.fp32_nodes, bodies)
     if precision in QUANTIZED:
         assert calibration
         batches = map(tensors.load, sorted(calibration.glob("*.npz")))
-        kept = {*conversion.fp32_nodes, *conversion.unquantized_nodes}
+        kept = in_fp32 | with_bodies(conversion.unquantized_nodes, bodies)
         lower(model, "fp16", in_fp32 | quantize(skeleton, precision, kept, batches, folder))
     elif not lower(model, precision, in_fp32):
         raise StepError(f"no node of this model can compute in {precision}", Fault.UNSUPPORTED)
@@ -93,7 +98,7 @@ def _raise_opset(model: ModelProto, precision: str) -> ModelProto:
     # Q/DQ takes fp16 and fp8 from opset 19; bf16 reached convolutions and pooling in 22.
     convolves = any("Conv" in node.op_type for node in model.graph.node)
     needed = {"fp16": 0, "bf16": 22 if convolves else 16}.get(precision, 19)
-    current = next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), needed)
+    current = next((o.version for o in model.opset_import if not o.domain), needed)
     if current >= needed:
         return model
     try:

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 import mmap
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
@@ -220,8 +220,7 @@ def _resolve_external(skeleton: Skeleton, tensor: TensorProto) -> None:
         raise InputError(f"{model} calls its weights file {MODEL_FILE}; save it under another name")
     skeleton.files[location.as_posix()] = path
     size, offset = path.stat().st_size, _whole(entries.get("offset", "0"))
-    width = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-    length = _whole(entries.get("length", "0")) or math.prod(tensor.dims) * width
+    length = _whole(entries.get("length", "0")) or _stored_bytes(tensor)
     if offset < 0 or length < 0 or offset + length > size:
         raise InputError(
             f"{path} is too short for the weights of {model}. Copy it again; "
@@ -234,6 +233,14 @@ def _resolve_external(skeleton: Skeleton, tensor: TensorProto) -> None:
             tensor.raw_data = file.read(length)
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
+
+
+def _stored_bytes(tensor: TensorProto) -> int:
+    """ONNX packs the types of fewer than 8 bits, to which NumPy gives a byte each."""
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    packed = re.match(r"(?:u?int|float)([2-7])(?!\d)", dtype.name)
+    bits = int(packed[1]) if packed else 8 * dtype.itemsize
+    return -(-math.prod(tensor.dims) * bits // 8)
 
 
 def _whole(text: str) -> int:

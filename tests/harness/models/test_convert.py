@@ -120,3 +120,51 @@ def test_a_skeleton_holds_no_weights_but_can_read_them(tmp_path, external):
     assert np.array_equal(
         skeleton.values(skeleton.model.graph.initializer[0]), models.weights(64, 64)
     )
+
+
+def with_a_function(path):
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 15, "local": 1]>
+        g (float[8, 64] x) => (float[8, 64] y) {
+            [one] h = local.Block(x, w)
+            [two] y = local.Block(h, w)
+        }
+        <domain: "local", opset_import: ["": 15]>
+        Block(a, k) => (b) { m = MatMul(a, k) b = Relu(m) }"""
+    )
+    model.graph.initializer.append(numpy_helper.from_array(models.weights(64, 64), "w"))
+    onnx.save(model, path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("precision", "least", "most"), [("bf16", 1e-3, 2e-2), ("int8", 2e-3, 3e-2)]
+)
+def test_a_models_own_functions_are_converted_too(tmp_path, converted, precision, least, most):
+    source = with_a_function(tmp_path / "m.onnx")
+    assert least < error(source, converted(source, precision), {"x": X}) < most
+
+
+def test_a_call_that_is_kept_in_fp32_keeps_its_nodes_so(tmp_path, converted):
+    model = converted(with_a_function(tmp_path / "m.onnx"), "fp16", fp32_nodes=("two",))
+    types = [input_type(model, node.name) for node in model.graph.node if node.op_type != "Cast"]
+    assert types == [TensorProto.FLOAT16] * 2 + [TensorProto.FLOAT] * 2
+
+
+def test_the_default_domain_may_be_spelled_out(tmp_path, converted):
+    model = onnx.load(models.dense(tmp_path / "m.onnx"))
+    model.opset_import[0].domain = "ai.onnx"
+    onnx.save(model, tmp_path / "m.onnx")
+    assert input_type(converted(tmp_path / "m.onnx", "fp16"), "first") == TensorProto.FLOAT16
+
+
+@pytest.mark.parametrize(("code", "size"), [(TensorProto.INT4, 3), (TensorProto.FLOAT16, 10)])
+def test_external_weights_need_not_state_their_length(tmp_path, code, size):
+    model = onnx.load(models.dense(tmp_path / "m.onnx"))
+    tensor = model.graph.initializer.add(name="packed", data_type=code, dims=[5])
+    tensor.data_location = TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value="packed.bin")
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    (tmp_path / "packed.bin").write_bytes(bytes(range(size)))
+    skeleton = load_skeleton(tmp_path / "m.onnx")
+    assert skeleton.model.graph.initializer[-1].raw_data == bytes(range(size))
