@@ -10,7 +10,9 @@ from typing import Any
 
 import pynvml
 
-_DATACENTER = re.compile(r"Tesla|\bG?[ABHLTV]\d{1,3}[A-Z]?\b")
+_DATACENTER = re.compile(r"Tesla|\bG?[ABHLTV]\d{1,3}[A-Z]?\b|Server Edition")
+# Workstation cards whose names look like those.
+_DESKTOP = re.compile(r"Quadro|\bT[4-6]\d\d|RTX (?!.*Server Edition)")
 
 
 def find_gpus() -> tuple[list[dict[str, Any]], list[str]]:
@@ -26,9 +28,13 @@ def find_gpus() -> tuple[list[dict[str, Any]], list[str]]:
     devices, problems = [], []
     for index in range(pynvml.nvmlDeviceGetCount()):
         try:
-            devices += _gpu_or_slices(index)
+            found = _gpu_or_slices(index)
         except pynvml.NVMLError as error:
             problems.append(f"GPU {index} does not answer ({error}), so it is not offered")
+            continue
+        devices += found
+        if not found:
+            problems.append(f"GPU {index} is in MIG mode and shows no slice, so it is not offered")
     return _visible(devices), problems
 
 
@@ -37,7 +43,7 @@ def _gpu_or_slices(index: int) -> list[dict[str, Any]]:
     model = pynvml.nvmlDeviceGetName(gpu)
     shared = {
         "kind": "gpu",
-        "family": "datacenter" if _DATACENTER.search(model) and "RTX" not in model else "desktop",
+        "family": _family(model),
         "compute_capability": "{}.{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(gpu)),
         "driver_version": pynvml.nvmlSystemGetDriverVersion(),
     }
@@ -50,6 +56,10 @@ def _gpu_or_slices(index: int) -> list[dict[str, Any]]:
         if handle is not None:
             slices.append({**shared, **_identity(handle), "name": f"gpu{index}-mig{slot}"})
     return slices
+
+
+def _family(model: str) -> str:
+    return "datacenter" if _DATACENTER.search(model) and not _DESKTOP.search(model) else "desktop"
 
 
 def _identity(handle: Any) -> dict[str, Any]:

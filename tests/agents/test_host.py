@@ -1,9 +1,12 @@
+import sys
 import uuid
 
 import pytest
 
 from agents import host as hosts
+from agents.cache import Cache
 from agents.host import HostSettings, describe_agent, describe_host
+from agents.launch import launch
 from agents.locks import device_lock
 from tests.commands import fake_gpu, fake_runtime, with_gpus
 from tests.jetsons import board
@@ -30,6 +33,21 @@ def test_gpus_slices_and_trouble(pretend):
     ]
     assert "GPU 1 does not answer" in host.problems[0]
     assert "libnvinfer" in host.runtimes[0].backends["tensorrt"].error
+
+
+def test_families_and_a_mig_gpu_with_no_slices(pretend):
+    families = {
+        "Tesla T4": "datacenter",
+        "NVIDIA L40S": "datacenter",
+        "NVIDIA RTX PRO 6000 Blackwell Server Edition": "datacenter",
+        "NVIDIA T400 4GB": "desktop",
+        "NVIDIA RTX A400": "desktop",
+        "Quadro GV100": "desktop",
+    }
+    pretend(with_gpus(fake_gpu(slices=[]), *map(fake_gpu, families)))
+    found = launch(Cache(), sys.executable, {"step": "devices"}, 60).facts
+    assert {each["device_model"]: each["family"] for each in found["devices"][:-1]} == families
+    assert found["problems"] == ["GPU 0 is in MIG mode and shows no slice, so it is not offered"]
 
 
 @pytest.mark.parametrize(("visible", "names"), [("", []), ("0", ["gpu1"]), ("UUID", ["gpu0"])])
