@@ -11,7 +11,9 @@ import psutil
 
 from agents.cache import default_root
 from agents.version import code_version
+from inventory import probe
 from inventory.devices import Device, Host
+from inventory.probe.cgroups import memory_limit
 
 LOOPBACK = "127.0.0.1"
 QUIET = {
@@ -74,7 +76,7 @@ def node_arguments(host: Host | None, address: str, memory_gb: float | None = No
     resources = dict.fromkeys(devices, 1)
     resources |= {host_resource(host.name): 1} if host else {}
     resources[_VERSION_PREFIX + code_version()] = 1
-    memory = memory_gb * 2**30 if memory_gb else psutil.virtual_memory().total * _MEMORY_FOR_BUILDS
+    memory = memory_gb * 2**30 if memory_gb else _usable_memory() * _MEMORY_FOR_BUILDS
     return [
         "--block",
         f"--memory={int(memory)}",
@@ -87,6 +89,12 @@ def node_arguments(host: Host | None, address: str, memory_gb: float | None = No
         f"--object-store-memory={_OBJECT_STORE_BYTES}",
         f"--resources={json.dumps(resources)}",
     ]
+
+
+def _usable_memory() -> int:
+    """psutil tells the machine's, also in a container that may use less."""
+    total = psutil.virtual_memory().total
+    return min(total, memory_limit(probe.ROOT) or total)
 
 
 def head_arguments(port: int) -> list[str]:

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from inventory.probe.cgroups import cpu_limit
 from inventory.probe.files import read
 
 
@@ -31,5 +32,4 @@ def _usable_cores(root: Path) -> int:
         read(topology / f"cpu{cpu}/topology/thread_siblings_list") or cpu
         for cpu in os.sched_getaffinity(0)
     }
-    quota = re.match(r"(\d+) (\d+)", read(root / "sys/fs/cgroup/cpu.max"))
-    return min(len(cores), max(1, int(quota[1]) // int(quota[2]))) if quota else len(cores)
+    return max(1, int(min(len(cores), cpu_limit(root) or len(cores))))
