@@ -71,6 +71,17 @@ def parse_ports(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
+def without_port(ports: tuple[int, int], taken: int) -> tuple[int, int]:
+    """The larger part of the range. Ray refuses a node whose ports include its head's."""
+    first, last = ports
+    if not first <= taken <= last:
+        return ports
+    first, last = (taken + 1, last) if last - taken >= taken - first else (first, taken - 1)
+    if last - first + 1 < _LEAST_PORTS:
+        raise InputError(f"--ports holds the head's own port, {taken}. Name a range without it")
+    return first, last
+
+
 def port_arguments(ports: tuple[int, int] | None) -> list[str]:
     """Keep a node within a range that a firewall can open. With none, the system picks."""
     if ports is None:

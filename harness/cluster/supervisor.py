@@ -14,7 +14,14 @@ from agents.host import HostSettings, describe_host
 from agents.locks import locked
 from harness.cluster.credentials import tls_environment, token_environment
 from harness.cluster.kept import KeptNode
-from harness.cluster.network import can_listen, is_loopback, is_own, port_arguments, split_address
+from harness.cluster.network import (
+    can_listen,
+    is_loopback,
+    is_own,
+    port_arguments,
+    split_address,
+    without_port,
+)
 from harness.cluster.preflight import HeadUnreachable, reach_head
 from harness.cluster.service import Service, ServiceSettings
 from harness.cluster.settings import ONLY_LOOPBACK, head_arguments, node_arguments
@@ -66,7 +73,7 @@ def _start_head(settings: ServiceSettings) -> KeptNode:
     arguments = [
         *head_arguments(port),
         *node_arguments(None, ip),
-        *_ports(settings, ip, HEAD_PORTS),
+        *_ports(settings, ip, HEAD_PORTS, head_port=port),
     ]
     return KeptNode(lambda folder: [*arguments, f"--temp-dir={folder}"], environment)
 
@@ -92,8 +99,11 @@ def _start_agent(settings: ServiceSettings) -> KeptNode:
     return KeptNode(lambda folder: [*arguments, f"--temp-dir={folder}"], environment)
 
 
-def _ports(settings: ServiceSettings, ip: str, default: tuple[int, int]) -> list[str]:
+def _ports(
+    settings: ServiceSettings, ip: str, default: tuple[int, int], head_port: int = 0
+) -> list[str]:
     ports = settings.ports or (None if is_loopback(ip) else default)
+    ports = without_port(ports, head_port) if ports else None
     if ports and not can_listen(ip, ports[0]):
         raise ClusterError(f"port {ports[0]} is in use on {ip}. Name another range with --ports")
     return port_arguments(ports)
