@@ -91,3 +91,9 @@ def test_a_jetson_offers_the_cores_that_tensorrt_counts(
         ("jetpack", "8.6.1"),
         ("default", "10.3.0"),
     ]
+
+
+def test_a_jetson_tells_why_its_tensorrt_cannot_start(pretend, tmp_path):
+    pretend({**board(tmp_path, "agx-orin"), "FAKE_DRIVER_TOO_OLD": "1"})
+    found = launch(Cache(), sys.executable, {"step": "probe"}, 60).facts["backends"]["tensorrt"]
+    assert "could not start: CUDA initialization failure" in found["error"]

@@ -196,6 +196,14 @@ def test_a_timing_cache_seeds_the_build_or_the_row_says_so(faked, convnet, seed,
     assert ("remark" in facts) == (seed == b"other")
 
 
+def test_a_tensorrt_that_cannot_start_is_the_devices_fault(faked, monkeypatch, convnet):
+    job = for_worker(convnet, faked())
+    monkeypatch.setenv("FAKE_DRIVER_TOO_OLD", "1")
+    outcome = build(job)
+    assert outcome.fault == Fault.DEVICE
+    assert outcome.error == "TensorRT could not start: CUDA initialization failure with error: 35"
+
+
 def test_tensorrt_8_names_the_operator_that_it_lacks(faked, tmp_path):
     path = models.write(tmp_path / "m.onnx", "(float[1] x) => (float[1] y) { y = vendor.Twist(x) }")
     assert 'node 0 (Twist -> "y")' in build(for_worker(path, faked("8.6.1"))).error

@@ -24,7 +24,8 @@ from agents.worker.contract import (
 
 def build(job: Job, workspace: Workspace) -> dict[str, Any]:
     library, recipe = Library(job, workspace), job.recipe
-    builder = library.require(library.trt.Builder(library.logger), "start", Fault.DEVICE)
+    with library.starting():
+        builder = library.trt.Builder(library.logger)
     start = time.perf_counter()
     network = builder.create_network(library.network_flags(not recipe.builder.weakly_typed))
     # The parser owns the weights, so it has to outlive the build.

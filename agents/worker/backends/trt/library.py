@@ -63,7 +63,11 @@ def probe() -> dict[str, Any] | None:
 
 def count_dla_cores() -> int:
     trt = _import()
-    return trt.Runtime(_logger(trt, [], [], False)).num_DLA_cores
+    errors: list[str] = []
+    try:
+        return trt.Runtime(_logger(trt, errors, [], False)).num_DLA_cores
+    except TypeError:  # See `Library.starting`.
+        raise StepError(f"TensorRT could not start: {'; '.join(errors)}", Fault.DEVICE) from None
 
 
 class Library:
@@ -100,6 +104,14 @@ class Library:
         if result is None or result is False:
             raise self.failure(action, fault)
         return result
+
+    @contextlib.contextmanager
+    def starting(self) -> Iterator[None]:
+        """A builder or a runtime that cannot reach its GPU raises TypeError, of all things."""
+        try:
+            yield
+        except TypeError:
+            raise self.failure("start", Fault.DEVICE) from None
 
     @contextlib.contextmanager
     def unless_logged(self, action: str) -> Iterator[None]:

@@ -12,7 +12,7 @@ from ._config import _Config, _Profile
 from ._enums import (
     DeviceType,
 )
-from ._host import cpu_session, gpu_name, inject, tf32_override
+from ._host import cpu_session, gpu_name, inject, start, tf32_override
 from ._network import _Network
 from ._runtime import Runtime
 from ._version import MAJOR, __version__
@@ -22,6 +22,7 @@ _ON_A_DLA = {"Conv", "Relu", "Add", "MatMul", "Cast", "QuantizeLinear", "Dequant
 
 class Builder:
     def __init__(self, logger):
+        start(logger)
         self._logger = logger
 
     create_network = _Network

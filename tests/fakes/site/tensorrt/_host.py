@@ -10,6 +10,13 @@ import fake_nvml
 from ._callbacks import refuse
 
 
+def start(logger):
+    """What the constructors of a builder and of a runtime do first."""
+    if "FAKE_DRIVER_TOO_OLD" in os.environ:
+        refuse(logger, "CUDA initialization failure with error: 35")
+        raise TypeError("pybind11::init(): factory function returned nullptr")
+
+
 def inject(step, logger):
     """Return whether the step has to report a failure."""
     control = Path(os.environ.get("FAKE_CONTROL", "/nonexistent"))
@@ -27,9 +34,9 @@ def inject(step, logger):
             time.sleep(600)
         elif fault == "slow":
             with (control / "spans").open("a") as spans:
-                start = time.monotonic()
+                began = time.monotonic()
                 time.sleep(1)
-                print(os.environ["CUDA_VISIBLE_DEVICES"], start, time.monotonic(), file=spans)
+                print(os.environ["CUDA_VISIBLE_DEVICES"], began, time.monotonic(), file=spans)
         else:
             os.kill(os.getpid(), {"segfault": signal.SIGSEGV, "killed": signal.SIGKILL}[fault])
     return False

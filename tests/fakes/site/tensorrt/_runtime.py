@@ -14,7 +14,7 @@ from ._enums import (
     TensorIOMode,
     TensorLocation,
 )
-from ._host import cpu_session, gpu_name, inject, tf32_override
+from ._host import cpu_session, gpu_name, inject, start, tf32_override
 from ._version import MAJOR, __version__
 
 
@@ -22,6 +22,7 @@ class Runtime:
     num_DLA_cores, DLA_core = int(os.environ.get("FAKE_DLA_CORES", 0)), -1
 
     def __init__(self, logger):
+        start(logger)
         self._logger = logger
 
     def deserialize_cuda_engine(self, plan):
