@@ -25,6 +25,9 @@ class Query:
     start_ms: float | None
     compute_ms: float
     host_ms: float | None
+    h2d_ms: float | None
+    d2h_ms: float | None
+    enqueue_ms: float | None
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,13 @@ def _required(record: dict[str, Any], key: str, number: int) -> float:
 
 def _query(record: dict[str, Any], number: int) -> Query:
     compute = _required(record, "computeMs", number)
-    return Query(_time(record, "startComputeMs"), compute, _time(record, "latencyMs"))
+    # TensorRT 7 calls the copies "in" and "out".
+    h2d = _time(record, "h2dMs" if "h2dMs" in record else "inMs")
+    d2h = _time(record, "d2hMs" if "d2hMs" in record else "outMs")
+    start, end = _time(record, "startEnqMs"), _time(record, "endEnqMs")
+    enqueue = None if start is None or end is None or end < start else end - start
+    host = _time(record, "latencyMs")
+    return Query(_time(record, "startComputeMs"), compute, host, h2d, d2h, enqueue)
 
 
 def _profile(records: list[dict[str, Any]]) -> Profile:
