@@ -15,18 +15,27 @@ _FIGURE = re.compile(rf"\b(min|mean|median|percentile\([\d.]+%\)) ?= ?({NUMBER})
 _OLD_FIGURE = re.compile(rf"(min|mean|median|percentile): ({NUMBER}) ms(?: at ([\d.]+)%)?")
 _METRIC = re.compile(r"([\w -]{1,30}): (?=min ?=)")
 _CONTINUED = ("max =", "mean =", "median =", "percentile(")
-_OLD_HEADINGS = {"host latency": "Latency", "gpu compute": "GPU Compute Time", "enqueue time": ""}
+_OLD_HEADINGS = {
+    "host latency": "Latency",
+    "gpu compute": "GPU Compute Time",
+    "enqueue time": "Enqueue Time",
+}
+_OVERHEADS = {"h2d_ms": "H2D Latency", "d2h_ms": "D2H Latency", "enqueue_ms": "Enqueue Time"}
 _PROFILE = re.compile(r"=== Profile \((\d{1,12}) iterations")
 
 
 @dataclass(frozen=True)
 class Summary:
-    """`compute` and `host` map min, mean, median and percentiles, such as p99, to milliseconds."""
+    """`compute` and `host` map min, mean, median and percentiles, such as p99, to milliseconds.
+
+    `overheads` has the medians of the copies and of the launch, by their columns.
+    """
 
     compute: dict[str, float] = field(default_factory=dict)
     host: dict[str, float] = field(default_factory=dict)
     throughput: float | None = None
     queries: int | None = None
+    overheads: dict[str, float | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,8 @@ def read_summary(lines: Sequence[Line]) -> Summary:
         elif found := re.match(r"Timing trace has (\d{1,15}) queries", text):
             queries = int(found[1])
     compute, host = (metrics.get(name, {}) for name in ("GPU Compute Time", "Latency"))
-    return Summary(compute, host, throughput or None, queries)
+    overheads = {key: metrics.get(name, {}).get("median") for key, name in _OVERHEADS.items()}
+    return Summary(compute, host, throughput or None, queries, overheads)
 
 
 def read_profile(lines: Sequence[Line]) -> Profile | None:

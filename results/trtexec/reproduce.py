@@ -24,6 +24,7 @@ _FLAGS = {
     "best": ["BEST"],
 }
 _PRECISION_FLAGS = ("FP16", "BF16", "INT8", "FP8", "INT4", "BEST")
+_ADAPTIVE = {"warmup_s": "warm-up", "seconds": "duration"}
 
 
 @dataclass
@@ -189,14 +190,27 @@ def _timing(
     command.add("warmUp", timing.get("warmup_s") and timing["warmup_s"] * 1000)
     command.add("duration", timing.get("seconds"))
     command.add("iterations", timing.get("min_iterations"))
-    if timing.get("streams", 1) > 1:
+    if (timing.get("streams") or 1) > 1:
         command.add("streams" if version < (8, 6) else "infStreams", timing["streams"])
-    command.add("idleTime", timing.get("idle_s", 0) * 1000 or None)
+    command.add("idleTime", (timing.get("idle_s") or 0) * 1000 or None)
+    if adaptive := [name for key, name in _ADAPTIVE.items() if timing.get(key) is None]:
+        command.remarks.append(
+            f"trtexec's default stands in for the adaptive {' and '.join(adaptive)}"
+        )
+    if timing.get("cold_l2"):
+        command.remarks.append(
+            "trtexec cannot empty the L2 cache before each inference as this row did, "
+            "so it may be faster"
+        )
 
 
 def _conditions(command: Command, row: Row) -> None:
     if row["device_uuid"] and row["kind"] == "gpu" and row["family"] != "jetson":
         command.remarks.append(f"CUDA_VISIBLE_DEVICES={row['device_uuid']} picks the same GPU")
+    if (row["builds"] or 1) > 1:
+        command.remarks.append(f"the row is the mean of {row['builds']} builds, and this is one")
+    if row["paced_sources"]:
+        command.remarks.append("trtexec cannot pace requests, so this repeats only median_ms")
     if row["concurrency"]:
         command.remarks.append(
             "this ran beside the module's other devices: start their commands at the same time"

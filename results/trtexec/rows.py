@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -14,6 +14,7 @@ from results.schema import Row
 from results.shapes import format_spec
 from results.statistics import latency_columns, supports_percentile
 from results.trtexec import settings
+from results.trtexec.exports import Query
 from results.trtexec.layers import dla_columns, layer_rows
 from results.trtexec.log import Log
 from results.trtexec.notes import notes_of
@@ -54,6 +55,8 @@ def imported(bundle: Bundle, file: str, origin: str, given: Mapping[str, str]) -
                 "host_median_ms": statistics.median(host),
                 "host_mean_ms": statistics.mean(host),
             }
+    if row.get("median_ms"):
+        row |= _overheads(log, queries)
     row["layers_total_ms"] = bundle.profile.total_ms if bundle.profile else None
     row["model"] = row.get("model") or stem(Path(file)) or f"unnamed-{origin[:6]}"
 
@@ -148,6 +151,18 @@ def _latency(log: Log, batch: int | None) -> Row:
         "passes": median and 1,
         "iterations": iterations,
     }
+
+
+def _overheads(log: Log | None, queries: Sequence[Query]) -> Row:
+    """With transfers off, trtexec prints 0. TensorRT 7 has the copies only in its export."""
+    found = {}
+    for column in ("h2d_ms", "d2h_ms", "enqueue_ms"):
+        times = [ms for query in queries if (ms := getattr(query, column)) is not None]
+        printed = log.summary.overheads.get(column) if log else None
+        found[column] = printed or (statistics.median(times) if times else None) or None
+    if log and settings.timing_of(log).get("data_transfers") is False:
+        found |= {"h2d_ms": None, "d2h_ms": None}  # Whatever it printed was no copy.
+    return found
 
 
 def _device(row: Row, log: Log | None, origin: str) -> Row:

@@ -125,3 +125,12 @@ def test_an_imported_row_gives_its_own_command(cli):
     cli("import", "a.log")
     [found] = cli("show", "--reproduce", "--format", "json").rows
     assert shlex.split(found["command"]) == ["trtexec", r"--onnx=C:\my nets\$(m).onnx", "--fp16"]
+
+
+def test_what_trtexec_cannot_repeat_is_said(cli):
+    timing = dict.fromkeys(("warmup_s", "seconds", "max_iterations")) | {"cold_l2": True}
+    adaptive = measured("11.0.0", builds=3, paced_sources=4) | {"timing": json.dumps(timing)}
+    commands, comments = script(cli, adaptive)
+    assert commands == ["trtexec --onnx=m.onnx --noTF32"]
+    for said in ("adaptive warm-up and duration", "L2 cache", "3 builds", "cannot pace"):
+        assert said in comments

@@ -94,3 +94,14 @@ def test_appended_exports_stay_apart_and_lose_their_warm_up(runs):
 def test_a_cut_export_is_refused(data, text):
     with pytest.raises(ResultsError):
         list(documents(text[: data.draw(st.integers(1, len(text) - 1))]))
+
+
+@pytest.mark.parametrize(("to", "back"), [("h2dMs", "d2hMs"), ("inMs", "outMs")])
+def test_a_times_export_gives_the_copies_and_the_launch(bundles, to, back):
+    queries = [
+        {"computeMs": 2, to: ms, back: 0, "startEnqMs": 300, "endEnqMs": 300 + ms / 2}
+        for ms in (0.25, 0.5, 4)
+    ]
+    [bundle] = bundles({"times.json": json.dumps(queries)})
+    row = imported(bundle, "times.json", "0" * 20, {}).row
+    assert (row["h2d_ms"], row["d2h_ms"], row["enqueue_ms"]) == (0.5, None, 0.25)

@@ -10,7 +10,7 @@ from results.errors import ResultsError
 from results.trtexec.pairing import pair
 from results.trtexec.rows import imported
 from results.trtexec.sources import parts_of
-from tests.trtexec_logs import bindings, info, log, placed, summary, table
+from tests.trtexec_logs import bindings, figures, info, log, placed, summary, table
 
 DLA = "--onnx=m.onnx --fp16 --useDLACore=1 --allowGPUFallback"
 
@@ -218,3 +218,15 @@ def test_a_damaged_log_still_gives_rows(data, junk):
     at = data.draw(st.integers(0, len(text)))
     statuses = {made.row["status"] for made in read(text[:at] + junk + text[at + 3 :])}
     assert statuses and statuses <= {"ok", "failed", "skipped"}
+
+
+def test_the_copies_and_the_launch_are_medians_and_never_zero():
+    def overheads(h2d, flags="--onnx=m.onnx"):
+        more = info(f"H2D Latency: {figures(h2d)}", f"Enqueue Time: {figures(0.1)}")
+        return one(log(flags, summary(), more), "h2d_ms", "d2h_ms", "enqueue_ms")
+
+    assert overheads(0.25) == (0.25, 0.5, 0.1)
+    assert overheads(0) == (None, 0.5, 0.1)
+    assert overheads(0.001, "--onnx=m.onnx --noDataTransfers") == (None, None, 0.1)
+    old = info("Enqueue Time", "median: 1.5 ms", "GPU Compute", "median: 10 ms")
+    assert one(log("", old, version=None), "median_ms", "enqueue_ms") == (10, 1.5)
