@@ -7,8 +7,9 @@ ratios, so intervals are made on a logarithmic scale, where they cannot reach be
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
@@ -57,6 +58,12 @@ def estimate_from_row(median: float, high: float | None, passes: int | None) -> 
         return Estimate(math.log(median), 0.0, 0)
     error = math.log(high / median) / float(stdtrit(passes - 1, 0.975))
     return Estimate(math.log(median), error**2, passes - 1)
+
+
+def latency_of(row: Mapping[str, Any]) -> Estimate:
+    """A row of several builds has its interval over them, and not over its passes."""
+    count = row["builds"] if (row["builds"] or 1) > 1 else row["passes"]
+    return estimate_from_row(row["median_ms"], row["median_high_ms"], count)
 
 
 def supports_percentile(samples: int, rank: int) -> bool:

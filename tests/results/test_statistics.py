@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from results.statistics import estimate, estimate_from_row, latency_columns
+from results.statistics import estimate, estimate_from_row, latency_columns, latency_of
 
 
 def test_the_interval_comes_from_the_passes_and_not_from_their_length():
@@ -23,3 +23,11 @@ def test_a_ratio_of_stored_rows_has_welchs_interval():
     ]
     welch = stats.ttest_ind(np.log(first), np.log(second), equal_var=False).confidence_interval()
     assert stored[0].over(stored[1]).interval() == pytest.approx(np.exp(welch))
+
+
+@pytest.mark.parametrize(("builds", "passes"), [(3, 12), (1, 3), (None, 3)])
+def test_several_builds_are_the_evidence_in_place_of_the_passes(builds, passes):
+    made = estimate([2.0, 2.1, 2.3])
+    row = {"median_ms": made.value, "median_high_ms": made.interval()[1]}
+    found = latency_of(row | {"builds": builds, "passes": passes})
+    assert (found.variance, found.freedom) == (pytest.approx(made.variance), 2)
