@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
+from results.decide.rows import DISTURBANCE, disturbance, timing_of
 from results.schema import Row
 
 _RANGE = ("min_shapes", "opt_shapes", "max_shapes")
@@ -16,7 +17,7 @@ _DIFFERENCES = {
     "timing": "the timing settings differ",
     "cuda_graph": "only one ran as a CUDA graph",
 }
-COLUMNS = (*_DIFFERENCES, "kind", "family", "precision_share")
+COLUMNS = (*_DIFFERENCES, "kind", "family", "precision_share", *DISTURBANCE)
 _EXPECTED_TO_DIFFER = {"precision": ("precision_route",), "profile": _RANGE}
 # How our own loop times, in the keys that an imported row has for it.
 _OUR_TIMING = {"data_transfers": False, "spin_wait": True, "profiler": False}
@@ -43,6 +44,11 @@ def differences(row: Row, other: Row) -> list[str]:
 
 
 def caveats(row: Row, baseline: Row, by: str) -> list[str]:
+    sides = (("the candidate", disturbance(row)), ("the baseline", disturbance(baseline)))
+    return [*(f"{side} was {what}" for side, what in sides if what), *mismatches(row, baseline, by)]
+
+
+def mismatches(row: Row, baseline: Row, by: str) -> list[str]:
     both = (row, baseline)
     expected = {*_EXPECTED_TO_DIFFER.get(by, ())}
     if row["kind"] != baseline["kind"]:
@@ -56,6 +62,8 @@ def caveats(row: Row, baseline: Row, by: str) -> list[str]:
         expected |= {key for key in _DIFFERENCES if None in (row[key], baseline[key])}
     differing = (key for key in _DIFFERENCES if key not in expected and row[key] != baseline[key])
     found += [_DIFFERENCES[key] for key in differing]
+    if timing_of(row)["cold_l2"] != timing_of(baseline)["cold_l2"]:
+        found.append("only one was timed with a cold L2 cache")
     idle = (each["precision"] for each in both if each["precision_share"] == 0)
     found += [f"no matrix layer of the {name} row ran in {name}" for name in idle]
     halves = (each for each in both if (each["kind"], each["precision"]) == ("cpu", "fp16"))

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from results.decide.caveats import caveats, differences, unknowns
-from results.decide.pools import MARGIN, Lag, latency, pooled
+from results.decide.caveats import differences, mismatches, unknowns
+from results.decide.pools import MARGIN, Lag, pooled
+from results.decide.rows import disturbance, is_shared
 from results.schema import Row
-from results.statistics import Estimate
+from results.statistics import Estimate, latency_of
 
 _LATENCY = ("median_ms", "median_low_ms", "median_high_ms")
 _NO_RATIO = dict.fromkeys(("ratio", "ratio_low", "ratio_high", "verdict"))
@@ -16,17 +17,20 @@ _NO_RATIO = dict.fromkeys(("ratio", "ratio_low", "ratio_high", "verdict"))
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """`row` stands for the units in `latencies`; `remarks` tell of those that are not there."""
+    """`row` stands for the units in `latencies`; `remarks` tell of those that are not there,
+    and `disturbed` of those that were shared or throttled."""
 
     row: Row
     latencies: dict[str, Estimate]
     remarks: list[str]
+    disturbed: list[str]
 
 
 def pool_of(rows: Sequence[Row]) -> Pool:
     """The rows are of identical units, oldest first. Those like the latest good one are pooled."""
     good = [row for row in rows if row["status"] == "ok" and row["median_ms"]]
-    lead, latencies, remarks = (good or rows)[-1], {}, []
+    alone = [row for row in good if not is_shared(row)]
+    lead, latencies, remarks, disturbed = (alone or good or rows)[-1], {}, [], []
     for row in rows:
         if row is not lead and row["status"] != "ok":
             if good or row["status"] != lead["status"]:
@@ -34,14 +38,18 @@ def pool_of(rows: Sequence[Row]) -> Pool:
                 remarks.append(f"{row['device']} is left out ({why})")
         elif row is not lead and (found := differences(row, lead)):
             remarks.append(f"{row['device']} is left out ({', '.join(found)})")
+        elif alone and is_shared(row):
+            remarks.append(f"{row['device']} is left out ({disturbance(row)})")
         elif row["median_ms"]:
-            latencies[row["device"]] = latency(row)
+            latencies[row["device"]] = latency_of(row)
+            if what := disturbance(row):
+                disturbed.append(f"{row['device']} was {what}")
     if len(latencies) > 1:
         if len({row["driver_version"] for row in good if row["device"] in latencies}) > 1:
             remarks.append("the units have different drivers")
         mean = pooled(list(latencies.values()))
         lead = lead | dict(zip(_LATENCY, (mean.value, *mean.interval()), strict=True))
-    return Pool(lead, latencies, remarks)
+    return Pool(lead, latencies, remarks, disturbed)
 
 
 def verdict(ratio: Estimate) -> str:
@@ -70,7 +78,7 @@ def figures(pool: Pool, baseline: Pool | None, by: str, slow: Mapping[str, Lag])
         if unit in slow
     ]
     return cell | {
-        "caveats": "; ".join([*remarks, *pool.remarks]) or None,
+        "caveats": "; ".join([*pool.disturbed, *remarks, *pool.remarks]) or None,
         "units": len(pool.latencies) or None,
         "slow_units": "; ".join(lagging) or None,
     }
@@ -83,7 +91,8 @@ def _ratio(pool: Pool, baseline: Pool, by: str) -> tuple[Estimate | None, list[s
         return None, [f"the baseline is {base['status']}"] * (row["status"] == "ok")
     if missing := unknowns(row, base, by):
         return None, [missing]
-    ours, theirs, remarks = pool.latencies, baseline.latencies, caveats(row, base, by)
+    ours, theirs, remarks = pool.latencies, baseline.latencies, mismatches(row, base, by)
+    remarks += [f"in the baseline, {each}" for each in baseline.disturbed]
     shared = [unit for unit in ours if unit in theirs]
     if by != "device" and ours.keys() != theirs.keys():
         remarks.append(

@@ -56,7 +56,7 @@ _TELLING = {
     "power_mode": ("power_mode", "clocks"),
 }
 _KEPT = (*IDENTITY, "batch", "run_id", "imported_from", "status", "reason", "notes")
-_MEASURED = ("median_ms", "median_low_ms", "median_high_ms", "passes", "driver_version")
+_MEASURED = ("median_ms", "median_low_ms", "median_high_ms", "passes", "builds", "driver_version")
 # All that is read of a row.
 COLUMNS = tuple(dict.fromkeys((*_KEPT, *_MEASURED, *HARDWARE, *caveats.COLUMNS)))
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from results.chips import names_no_model
 from results.schema import Row
-from results.statistics import Estimate, estimate_from_row
+from results.statistics import Estimate
 
 # Closer than this, with confidence, is "same".
 MARGIN = 0.02
@@ -29,10 +29,6 @@ def hardware(row: Row) -> tuple[object, ...] | None:
     if row["imported_from"] or names_no_model(row["device_model"]):
         return None
     return tuple(row[column] for column in HARDWARE)
-
-
-def latency(row: Row) -> Estimate:
-    return estimate_from_row(row["median_ms"], row["median_high_ms"], row["passes"])
 
 
 def pooled(units: Sequence[Estimate]) -> Estimate:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from results.decide.procure.configurations import grouped
+from results.decide.rows import grouped
 from results.layers import breakdown
 from results.layers.reader import LayerReader
 from results.schema import Row

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from results.decide.cells import verdict
 from results.decide.compare import compare
-from results.decide.pools import latency
-from results.decide.procure.configurations import grouped
+from results.decide.rows import grouped
 from results.decide.summary import summarize
 from results.report import words
 from results.report.standing import Point, contenders
 from results.report.words import count, number
 from results.schema import Row
+from results.statistics import latency_of
 
 _MOST_WORKLOADS, _MOST_CANDIDATES = 4, 6
 _VERDICTS = {"same": "the same, within 2%"}
@@ -41,7 +41,7 @@ def winners(points: Sequence[Point]) -> Iterator[Sentence]:
         )
         lead = f"{first.workload}: {quickest} at best, and up to {number(most.rate)} samples/s."
         rest = f"The {'quickest' if others else 'only candidate'} is {words.setup(first.row)}"
-        tied = others and verdict(latency(first.row).over(latency(others[0].row))) != "faster"
+        tied = others and verdict(latency_of(first.row).over(latency_of(others[0].row))) != "faster"
         if tied:
             rest += f", though not clearly ahead of {words.setup(others[0].row, first.row)}"
         if most is not first:

@@ -10,7 +10,7 @@ import numpy as np
 from results.decide.check.findings import Finding, Verdict, gravest_first
 from results.decide.check.history import read_history
 from results.decide.check.runs import Question, check_run
-from results.decide.procure.configurations import grouped
+from results.decide.rows import grouped
 from results.report.findings import Sentence
 from results.report.words import count
 from results.schema import Row

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from results.decide.compare import IDENTITY, compare
-from results.decide.procure.configurations import grouped
+from results.decide.rows import grouped
 from results.report import words
 from results.report.findings import fp32_first
 from results.report.standing import Point

@@ -12,7 +12,7 @@ import pyarrow as pa
 from markupsafe import Markup
 
 from results.decide.check.findings import Finding
-from results.decide.procure.configurations import grouped
+from results.decide.rows import grouped
 from results.errors import ResultsError
 from results.report import charts, evidence, findings, history, snapshot, words
 from results.report.costs import Costs, purchase

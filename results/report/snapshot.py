@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from results.decide.procure.configurations import grouped
+from results.decide.rows import grouped
 from results.schema import Row
 from results.store import Store
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from results.decide.procure.configurations import Configuration, configurations, grouped
+from results.decide.procure.configurations import Configuration, configurations
 from results.decide.procure.shapes import require_one_size
+from results.decide.rows import grouped
 from results.errors import ResultsError
 from results.report import words
 from results.schema import Row

@@ -186,3 +186,36 @@ def test_no_table_is_too_wide_or_cuts_a_number(numbers, names, width):
     words = {word for line in lines for word in "".join(s.text for s in line).split()}
     assert {*map(cell, numbers), "inaccurate"} <= words
     assert "".join(s.text for line in lines for s in line).count("界") >= "".join(names).count("界")
+
+
+@pytest.mark.parametrize(
+    ("columns", "said"),
+    [
+        ({"conditions": "noisy,shared"}, "a/gpu0 was shared with another program"),
+        ({"conditions": "throttled"}, "a/gpu0 was throttled"),
+        ({"overcurrent_events": 2}, "a/gpu0 was throttled"),
+    ],
+)
+def test_a_disturbed_row_is_never_compared_silently(cli, columns, said):
+    stored(at(2, **columns), at(1, precision="fp16", conditions="enqueue-bound"))
+    assert [cell["caveats"] for cell in compared(cli)] == [said, f"in the baseline, {said}"]
+    assert compared(cli, "--baseline", "precision=fp16")[0]["caveats"] == said
+    assert compared(cli, "--summary")[0]["cases_with_caveats"] == 1
+
+
+def test_a_shared_unit_leaves_its_pool_and_a_throttled_one_is_named(cli):
+    stored(unit("a", 1, conditions="throttled"), unit("b", 1), unit("c", 3, conditions="shared"))
+    [pool] = compared(cli)
+    assert (pool["median_ms"], pool["units"], pool["slow_units"]) == (pytest.approx(1), 2, None)
+    assert pool["caveats"] == "a was throttled; c is left out (shared with another program)"
+
+
+def test_a_cold_cache_is_named_and_builds_widen_the_interval(cli):
+    def two(ms, **columns):
+        return row((ms, ms * 1.02), builds=2, passes=40, **columns)
+
+    stored(two(1, timing="{}"), two(1.03, precision="fp16", timing='{"cold_l2": true}'))
+    cold = compared(cli)[1]
+    expected = estimate([1.03, 1.03 * 1.02]).over(estimate([1, 1.02])).interval()
+    assert (cold["ratio_low"], cold["ratio_high"]) == pytest.approx(expected)
+    assert "only one was timed with a cold L2 cache" in cold["caveats"]
