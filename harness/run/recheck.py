@@ -22,7 +22,7 @@ from harness.run.ledger import Ledger
 from harness.run.prepare import Preparer
 from harness.run.progress import Progress
 from harness.run.rows import write_endings
-from results.decide.check.findings import RECHECKS, Finding, Verdict
+from results.decide.check.findings import RECHECKS, Finding, Verdict, covers_builds
 from results.schema import Row
 from results.store import Store
 
@@ -39,9 +39,11 @@ def suspects_among(findings: Sequence[Finding]) -> Suspects:
         row, before = finding.row, finding.before
         if finding.verdict in (Verdict.REGRESSION, Verdict.UNCLEAR) and finding.value is not None:
             engines = {(r["engine_hash"], r["backend_version"]) for r in (row, before) if r}
+            # A night is judged against a level, which has no interval over builds.
+            covered = before and finding.nights is None and covers_builds(row, before)
             for side in (row, before):
                 if side and side["run_id"] == row["run_id"]:
-                    anew = len(engines) > 1 and side["backend"] == "tensorrt"
+                    anew = len(engines) > 1 and side["backend"] == "tensorrt" and not covered
                     _, already = found.get(side["series_id"], (side, False))
                     found[side["series_id"]] = side, anew or already
     return found

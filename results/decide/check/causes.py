@@ -11,7 +11,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from results.decide.check.findings import CAUSES, COLUMNS, Finding, Verdict
+from results.decide.check.findings import CAUSES, COLUMNS, ON_A_SHARED_DEVICE, Finding, Verdict
+from results.decide.rows import is_throttled, timing_of
 from results.schema import Row
 from results.store import Store
 
@@ -57,6 +58,8 @@ def blamed(finding: Finding) -> Finding:
     row, before, ratio = finding.row, finding.before, finding.ratio
     if not (finding.verdict is Verdict.UNCLEAR and finding.check == "latency" and finding.nights):
         return finding
+    if finding.reason == ON_A_SHARED_DEVICE:
+        return finding
     assert ratio and finding.noise
     gross = ratio > _GROSS and math.log(ratio) > _DEVIATIONS * finding.noise
     new = before and any(before[key] != row[key] for key in ("model_hash", "backend_version"))
@@ -64,6 +67,11 @@ def blamed(finding: Finding) -> Finding:
 
 
 def differences(before: Row, after: Row) -> Iterator[str]:
+    if is_throttled(after) and not is_throttled(before):
+        reasons = (after["throttle_reasons"] or "").replace(",", ", ")
+        yield "throttling began" + f" ({reasons})" * bool(reasons)
+    elif is_throttled(before) and not is_throttled(after):
+        yield "throttling ended"
     for column, name in CAUSES.items():
         old, new = before[column], after[column]
         if old == new or old is None or new is None:
@@ -76,7 +84,10 @@ def differences(before: Row, after: Row) -> Iterator[str]:
             if column != "engine_hash" or after["backend"] == "tensorrt":
                 yield name
         elif column in ("builder", "timing"):
-            ours, theirs = json.loads(old), json.loads(new)
+            ours, theirs = (
+                timing_of(row) if column == "timing" else json.loads(row[column])
+                for row in (before, after)
+            )
             if keys := [key for key in ours if key in theirs and ours[key] != theirs[key]]:
                 yield f"{name} ({', '.join(keys)})"
         elif column == "backend_version":

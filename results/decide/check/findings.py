@@ -7,10 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from results.decide.rows import DISTURBANCE, is_shared
 from results.schema import Row
 
 DEFAULT_THRESHOLD = 0.02
 RECHECKS = 3
+ON_A_SHARED_DEVICE = "another program used the device meanwhile, which may be the cause"
 # The rows that measured a measurement again, by its id.
 Rechecks = Mapping[str, list[Row]]
 CASE = (
@@ -67,6 +69,7 @@ class Metric:
     """A quantity of which more is worse. A rise counts if it passes `threshold` and `least_rise`.
 
     `false_alarms` is its part of the one night in 20, and `guess` its noise until that is learnt.
+    Another program on the device can raise one that is `disturbable`.
     """
 
     name: str
@@ -75,13 +78,14 @@ class Metric:
     least_rise: float
     false_alarms: float
     guess: float
+    disturbable: bool = True
 
 
 def metrics(threshold: float) -> tuple[Metric, ...]:
     return (
         Metric("latency", "median_ms", threshold, 0, 0.04, 0.01),
         Metric("memory", "memory_mb", 0.1, 32, 0.005, 0.02),
-        Metric("accuracy", "rel_error", 1.0, 1e-4, 0.005, 0.05),
+        Metric("accuracy", "rel_error", 1.0, 1e-4, 0.005, 0.05, disturbable=False),
     )
 
 
@@ -94,7 +98,7 @@ COLUMNS = list(
             *(metric.column for metric in metrics(0)),
             *("measurement_id", "attempt", "campaign", "settings_hash", "imported_from", "kind"),
             *("status", "reason", "fault", "median_high_ms", "passes", "engine_bytes", "batch"),
-            "layers_total_ms",
+            *("builds", "layers_total_ms", "throttle_reasons", *DISTURBANCE),
         ]
     )
 )
@@ -167,6 +171,16 @@ def rechecks_of(row: Row, rechecks: Rechecks, metric: Metric) -> list[Row]:
     """A full set, or none."""
     usable = [r for r in rechecks.get(row["measurement_id"], ()) if r[metric.column] is not None]
     return usable[-RECHECKS:] if len(usable) >= RECHECKS else []
+
+
+def is_disturbed(row: Row, rechecks: Rechecks, metric: Metric) -> bool:
+    """Rechecks stand in for the first measurement, so only they count."""
+    return metric.disturbable and any(map(is_shared, rechecks_of(row, rechecks, metric) or [row]))
+
+
+def covers_builds(*rows: Row) -> bool:
+    """Whether their intervals allow for a lucky or unlucky build already."""
+    return all((row["builds"] or 1) > 1 for row in rows)
 
 
 def unjudged(row: Row, why: str) -> Finding:

@@ -12,11 +12,14 @@ from scipy.special import stdtr
 
 from results.decide.caveats import unknowns
 from results.decide.check.findings import (
+    ON_A_SHARED_DEVICE,
     Finding,
     Metric,
     Rechecks,
     Verdict,
     broken,
+    covers_builds,
+    is_disturbed,
     is_lost,
     metrics,
     moved,
@@ -26,12 +29,14 @@ from results.decide.check.findings import (
 )
 from results.errors import ResultsError
 from results.schema import Row
-from results.statistics import Estimate, estimate, estimate_from_row
+from results.statistics import Estimate, estimate, latency_of
 
 _CASE = ("model", "shapes", "batch", "precision", "profile", "concurrency")
 _SOFTWARE = ("backend", "runtime", "backend_version")
 _HARDWARE = ("kind", "device_model", "power_mode", "clocks")
 _ONE_BUILD = "one build of each side; `run --check` builds both again"
+_ONE_BUILD_OF_A_SIDE = "one build of a side; `--rebuilds` gives each several"
+_SHARED_BASELINE = "another program used the baseline's device, which may hide a slowdown"
 
 
 def judge_pairs(
@@ -50,7 +55,7 @@ def judge_pairs(
             pairs.append((row, base))
     latency, *others = metrics(threshold)
     # Rechecks are new evidence, so they are corrected only for how many there are.
-    rechecked = [all(rechecks_of(side, rechecks, latency) for side in pair) for pair in pairs]
+    rechecked = [_is_rechecked(row, base, rechecks, latency) for row, base in pairs]
     tests = {again: rechecked.count(again) for again in set(rechecked)}
     for (row, base), again in zip(pairs, rechecked, strict=True):
         allowed = latency.false_alarms / (tests[again] if again else len(pairs))
@@ -58,6 +63,12 @@ def judge_pairs(
         if row["precision"] == base["precision"]:
             findings += filter(None, (_of_other(row, base, each, rechecks) for each in others))
     return findings
+
+
+def _is_rechecked(row: Row, base: Row, rechecks: Rechecks, metric: Metric) -> bool:
+    """The side of an earlier run is not measured again."""
+    sides = (side for side in (row, base) if side["run_id"] == row["run_id"])
+    return all(rechecks_of(side, rechecks, metric) for side in sides)
 
 
 def _paired(
@@ -113,9 +124,12 @@ def _of_status(row: Row, base: Row | None, across_backends: bool) -> Finding | N
 
 def _of_latency(row: Row, base: Row, metric: Metric, rechecks: Rechecks, allowed: float) -> Finding:
     def latency(side: Row) -> Estimate:
-        if again := rechecks_of(side, rechecks, metric):
-            return estimate([each["median_ms"] for each in again])
-        return estimate_from_row(side["median_ms"], side["median_high_ms"], side["passes"])
+        first, again = latency_of(side), rechecks_of(side, rechecks, metric)
+        if not again:
+            return first
+        found = estimate([each["median_ms"] for each in again])
+        # Rechecks of the same builds say nothing of how builds differ, so that error stays.
+        return found.over(replace(first, log=0)) if covers_builds(row, base) else found
 
     ours, theirs = latency(row), latency(base)
     ratio, limit = ours.over(theirs), 1 + metric.threshold
@@ -123,10 +137,13 @@ def _of_latency(row: Row, base: Row, metric: Metric, rechecks: Rechecks, allowed
     verdict, reason = Verdict.UNCLEAR, None
     if high is None:
         reason = "a side has no interval"
+    elif high > limit and is_disturbed(row, rechecks, metric):
+        reason = ON_A_SHARED_DEVICE
     elif ratio.value > limit and (not error or stdtr(ratio.freedom, -ratio.log / error) < allowed):
         verdict = Verdict.REGRESSION
-        built = row["backend"] == "tensorrt" and row["engine_hash"] != base["engine_hash"]
-        reason = _ONE_BUILD if built and not rechecks else None
+        reason = _of_builds(row, base, bool(rechecks))
+    elif is_disturbed(base, rechecks, metric):
+        reason = _SHARED_BASELINE
     elif high <= limit:
         verdict = Verdict.FASTER if high < 1 and ratio.value < 1 / limit else Verdict.STEADY
     return Finding(
@@ -142,6 +159,18 @@ def _of_latency(row: Row, base: Row, metric: Metric, rechecks: Rechecks, allowed
     )
 
 
+def _of_builds(row: Row, base: Row, rechecked: bool) -> str | None:
+    """Two builds of one model can differ by chance."""
+    built = row["backend"] == "tensorrt" and row["engine_hash"] != base["engine_hash"]
+    if not built or covers_builds(row, base):
+        return None
+    if row["run_id"] != base["run_id"]:
+        return None if rechecked and covers_builds(base) else _ONE_BUILD_OF_A_SIDE
+    if rechecked:
+        return None
+    return _ONE_BUILD_OF_A_SIDE if covers_builds(row) or covers_builds(base) else _ONE_BUILD
+
+
 def _of_other(row: Row, base: Row, metric: Metric, rechecks: Rechecks) -> Finding | None:
     """Memory and errors have no interval, so their wide thresholds alone decide."""
     if row[metric.column] is None or base[metric.column] is None:
@@ -153,6 +182,6 @@ def _of_other(row: Row, base: Row, metric: Metric, rechecks: Rechecks) -> Findin
     if ours - theirs <= max(metric.least_rise, theirs * metric.threshold):
         return None
     again = len(rechecks_of(row, rechecks, metric))
-    return Finding(
-        row, Verdict.REGRESSION, metric.name, None, ours, theirs, rechecks=again, before=base
-    )
+    reason = ON_A_SHARED_DEVICE if is_disturbed(row, rechecks, metric) else None
+    verdict = Verdict.UNCLEAR if reason else Verdict.REGRESSION
+    return Finding(row, verdict, metric.name, reason, ours, theirs, rechecks=again, before=base)

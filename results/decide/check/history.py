@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from results.decide.check.findings import metrics
 from results.decide.check.noise import Counts, Mask, Numbers
+from results.decide.rows import SHARED
 from results.schema import Row
 from results.store import Store
 
@@ -18,13 +19,16 @@ NIGHTS = 60
 _QUANTITIES = [metric.column for metric in metrics(0)]
 _COLUMNS = [
     *("run_id", "series_id", "campaign", "settings_hash", "backend"),
-    *("status", "fault", "engine_bytes", *_QUANTITIES),
+    *("status", "fault", "engine_bytes", "conditions", *_QUANTITIES),
 ]
 
 
 @dataclass(frozen=True)
 class History:
-    """`backend` indexes `backends` where the series worked that night, and is -1 elsewhere."""
+    """`backend` indexes `backends` where the series worked that night, and is -1 elsewhere.
+
+    `values` lacks what another program on the device may have raised.
+    """
 
     runs: list[str]
     values: dict[str, Numbers]
@@ -69,12 +73,14 @@ def read_history(store: Store, rows: Sequence[Row], earlier: list[str], also: se
         return matrix[own]
 
     ok = _is(table["status"], "ok")
+    shared = pc.match_substring(table["conditions"], SHARED).fill_null(False).to_numpy()
+    usable = {each.column: ok & ~(shared & each.disturbable) for each in metrics(0)}
     built = _is(table["status"], "skipped") & table["engine_bytes"].is_valid().to_numpy()
     backends = table["backend"].unique()
     backend = pc.index_in(table["backend"], backends).to_numpy()
     return History(
         runs,
-        {c: spread(np.where(ok, table[c].to_numpy(), np.nan), np.nan) for c in _QUANTITIES},
+        {c: spread(np.where(usable[c], table[c].to_numpy(), np.nan), np.nan) for c in _QUANTITIES},
         spread(np.where(ok | built & table["fault"].is_null().to_numpy(), backend, -1), -1),
         backends.to_pylist(),
         spread(~_is(table["fault"], "lost"), False),

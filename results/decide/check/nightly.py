@@ -9,11 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from results.decide.check.findings import (
+    ON_A_SHARED_DEVICE,
     Finding,
     Metric,
     Rechecks,
     Verdict,
     broken,
+    is_disturbed,
     is_lost,
     metrics,
     moved,
@@ -25,7 +27,7 @@ from results.decide.check.history import History
 from results.decide.check.levels import Tonight, judge_levels
 from results.decide.check.noise import Mask, learn_noise
 from results.schema import Row
-from results.statistics import estimate_from_row
+from results.statistics import latency_of
 
 # A CPU shares its host with everything else.
 _GUESS_FOR_A_CPU = 0.1
@@ -82,6 +84,8 @@ def _of_status(
 def _unmeasured(row: Row) -> Finding:
     if row["status"] == "skipped":
         return Finding(row, Verdict.STEADY, "status", "it still builds")
+    if row["median_ms"]:
+        return unjudged(row, "the earlier nights have no median, or the device was shared")
     return unjudged(row, "no median to compare")
 
 
@@ -132,6 +136,8 @@ def _of_metric(
         if doubted[index]:
             onset = "drift" if levels.is_drift[index] else "step"
             finding = _dated(finding, onset, runs, np.isfinite(history[index]), levels.start[index])
+            if is_disturbed(row, rechecks, metric):
+                finding = replace(finding, verdict=Verdict.UNCLEAR, reason=ON_A_SHARED_DEVICE)
         yield index, finding
 
 
@@ -150,8 +156,7 @@ def _tonight(rows: Sequence[Row], again: list[list[Row]], metric: Metric, least:
 
 
 def _standard_errors(rows: Sequence[Row]) -> np.ndarray:
-    columns = ((row["median_ms"], row["median_high_ms"], row["passes"]) for row in rows)
-    return np.sqrt([estimate_from_row(*each).variance if each[0] else 0 for each in columns])
+    return np.sqrt([latency_of(row).variance if row["median_ms"] else 0 for row in rows])
 
 
 def _dated(finding: Finding, onset: str, runs: list[str], known: Mask, start: int) -> Finding:

@@ -233,3 +233,27 @@ def test_imported_rows_are_judged_with_a_caveat(cli):
     write(*nights([1, 1, 1.5], **log), measured(None, 3, "no median", **log))
     status, found = judged(cli)
     assert (status, found[1]["verdict"]) == (3, "unjudged") and "imported" in found[0]["reason"]
+
+
+def test_a_slowdown_on_a_shared_device_is_unclear_even_with_a_new_version(cli):
+    tonight = measured(3, 7, conditions="noisy,shared", backend_version="2", memory_mb=900.0)
+    write(*nights([1] * 6, backend_version="1", memory_mb=100.0), tonight)
+    status, found = judged(cli)
+    assert status == 0 and {each["check"] for each in found} == {"latency", "memory"}
+    assert all(f["verdict"] == "unclear" and "another program" in f["reason"] for f in found)
+
+
+def test_shared_nights_do_not_teach_the_baseline(cli):
+    write(*nights([2] * 6, conditions="shared"), *nights([1] * 2, 7), measured(1.5, 9))
+    status, [found] = judged(cli)
+    assert (status, found["nights"], found["baseline"]) == (3, 2, pytest.approx(1, rel=0.01))
+    status, [found] = judged(cli, "--run", "run7")
+    assert (status, found["verdict"]) == (1, "unjudged") and "was shared" in found["reason"]
+
+
+def test_throttling_and_a_cold_cache_are_among_what_changed(cli):
+    hot = {"conditions": "throttled", "throttle_reasons": "power cap,thermal"}
+    write(*nights([1] * 6, timing="{}"), measured(1.5, 7, timing='{"cold_l2": true}', **hot))
+    status, [found] = judged(cli)
+    expected = "throttling began (power cap, thermal); the timing settings (cold_l2)"
+    assert (status, found["changed"]) == (3, expected)

@@ -75,7 +75,7 @@ def test_an_ambiguous_baseline_is_refused(cli):
     assert result.status == 2 and "Narrow it" in result.err
 
 
-def run_check(capsys, run, latencies, baseline=None):
+def run_check(capsys, run, latencies, baseline=None, **columns):
     """`latencies` are what each runtime measures from now on."""
     asked = {}
 
@@ -84,7 +84,7 @@ def run_check(capsys, run, latencies, baseline=None):
         for row, _ in suspects.values():
             for number, ms in enumerate(latencies[row["runtime"]], 1):
                 same = {key: row[key] for key in ("series_id", "runtime", "backend_version")}
-                new = measured(ms, 99, model_hash=None, settings_hash=None, **same)
+                new = measured(ms, 99, model_hash=None, settings_hash=None, **same, **columns)
                 new["finished_at"] += timedelta(minutes=number)
                 store.append("rechecks", run, as_rechecks([new], suspects))
 
@@ -118,3 +118,52 @@ def test_both_sides_of_an_upgrade_are_built_again(cli, capsys, rebuilt, status):
     found = run_check(capsys, "run1", latencies, "runtime=trt10")
     assert (found[0], found[1]["reason"]) == (status, None)
     assert found[2] == {"trt10": True, "trt11": True}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict", "said"),
+    [
+        ({}, {"ms": 1.5, "conditions": "shared"}, "unclear", "another program used the device"),
+        ({}, {"conditions": "shared"}, "steady", ""),
+        ({"ms": 2, "conditions": "shared"}, {}, "unclear", "may hide a slowdown"),
+        ({"conditions": "shared"}, {"ms": 1.5}, "regression", "one build"),
+        ({"memory_mb": 9.0}, {"memory_mb": 99.0, "conditions": "shared"}, "unclear", "another"),
+    ],
+)
+def test_a_shared_side_proves_no_slowdown_and_hides_none(cli, old, new, verdict, said):
+    write(measured(**{"ms": 1} | OLD | old), measured(**{"ms": 1} | NEW | new))
+    found = judged(cli, *GATE)[1][0]
+    assert found["verdict"] == verdict and said in (found["reason"] or "")
+
+
+@pytest.mark.parametrize(("conditions", "status"), [(None, 3), ("shared", 0)])
+def test_only_undisturbed_rechecks_convict_a_shared_night(cli, capsys, conditions, status):
+    write(*nights([1] * 6, **OLD), measured(1.5, 7, conditions="shared", **OLD))
+    again = {"trt10": [1.5, 1.49, 1.51]}
+    assert run_check(capsys, "run7", again, conditions=conditions)[0] == status
+
+
+@pytest.mark.parametrize(("spread", "verdict"), [(1.01, "regression"), (1.5, "unclear")])
+def test_several_builds_are_not_built_again_and_keep_their_error(cli, capsys, spread, verdict):
+    for ms, side in ((1, OLD), (1.2, NEW)):
+        write(measured(ms, builds=3, passes=9, median_high_ms=ms * spread, **side))
+    assert judged(cli, *GATE)[1][0]["reason"] is None
+    latencies = {"trt10": [1, 1.002, 0.998], "trt11": [1.2, 1.201, 1.199]}
+    _, found, asked = run_check(capsys, "run1", latencies, "runtime=trt10")
+    assert (found["verdict"], found["rechecks"]) == (verdict, 3)
+    assert asked == {"trt10": False, "trt11": False}
+
+
+def test_one_side_of_a_single_build_has_both_built_again(cli, capsys):
+    write(measured(1, builds=3, **OLD), measured(1.2, **NEW))
+    latencies = {"trt10": [1, 1.002, 0.998], "trt11": [1.2, 1.201, 1.199]}
+    assert run_check(capsys, "run1", latencies, "runtime=trt10")[2] == {
+        "trt10": True,
+        "trt11": True,
+    }
+
+
+def test_rechecks_count_against_the_side_of_an_earlier_run(cli, capsys):
+    write(measured(1, **OLD), measured(1.5, 2, **NEW))
+    status, found, _ = run_check(capsys, "run2", {"trt11": [1, 1.002, 0.998]}, "runtime=trt10")
+    assert (status, found["verdict"], found["rechecks"]) == (0, "steady", 3)
