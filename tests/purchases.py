@@ -2,7 +2,7 @@
 
 import json
 
-from results.store import Store
+from tests.nights import write
 from tests.rows import row
 
 
@@ -38,8 +38,13 @@ def whole_module(gpu_ms, dla_ms, **columns):
     return [on_jetson(ms, name, **together, **columns) for name, ms in times.items()]
 
 
-def stock(*rows):
-    """Fill the default store, in one file."""
-    from pathlib import Path
+def paced(sources, p99, fps=30, arrivals="staggered", kept_up=True, **columns):
+    """The columns that a paced load adds to a row."""
+    load = {"paced_sources": sources, "paced_fps": fps, "paced_arrivals": arrivals}
+    latency = {"paced_p99_ms": p99, "paced_median_ms": p99 and p99 / 2}
+    return load | latency | {"paced_kept_up": kept_up} | columns
 
-    Store.create(Path("trtfleet-store")).append("measurements", "run1", list(rows))
+
+def stock(*rows):
+    """Add to the default store, in one file for each run."""
+    write(*rows)

@@ -56,20 +56,16 @@ def procure(
     store: o.StorePath = o.DEFAULT_STORE,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Estimate how many of each device a load needs, and what they cost.
+    """Say how many of each device a load needs, and what they cost.
 
     Example: trtfleet procure --sources 40 --fps 30 --p99 50ms --prices prices.csv
     """
-    from harness.campaign.fleet_file import read_fleet
-    from harness.campaign.prices import flag_quotes, resolve_terms
-    from harness.campaign.prices_file import read_prices
+    from harness.campaign.prices import flag_quotes
     from harness.cli import procure_load, procure_views
-    from harness.cli.output import say
-    from harness.selection import select
-    from results.decide.procure import answer
+    from harness.selection import columns_of, mask
+    from results.decide.procure import answer, history
     from results.decide.procure.load import Load
-    from results.decide.procure.products import products
-    from results.store import Store, records
+    from results.store import Store
 
     given = {
         "price": price,
@@ -86,13 +82,11 @@ def procure(
         for field, entries in given.items()
         for quote in flag_quotes(f"--{field.replace('_', '-')}", field, entries or ())
     ]
-    sheet, unread = read_prices(prices) if prices else ([], [])
-    if unread:
-        say(f"Warning: {prices}: these columns are not read: {', '.join(unread)}")
     opened = Store.open(store)
-    stored = records(opened.measurements(run and opened.find_run(run)))
-    rows = select(stored, where or [])
-    known = list(dict.fromkeys(row["model"] for row in rows if row["model"]))
+    columns = [*history.COLUMNS, *columns_of(where or ())]
+    stored = opened.table(columns, run and opened.find_run(run), encoded=True)
+    index = stored.filter(mask(stored, where)) if where else stored
+    known = procure_load.models_of(index)
     if not known:
         raise NothingToDo("no row matches" if where else f"{store} has no rows of a model yet")
     load = Load(
@@ -101,7 +95,8 @@ def procure(
         procure_load.years(years),
         None if electricity is None else procure_load.number("--electricity", electricity),
     )
-    terms = resolve_terms(products(stored), flags, sheet, read_fleet(fleet) if fleet else ())
+    terms = procure_load.terms(stored, flags, prices, fleet)
+    rows = history.telling_rows(opened, index, [demand.model for demand in load.demands])
     offers = answer.procure(rows, load, terms, allow_unchecked)
     procure_views.show(offers, load, rows, str(store), output, configurations)
     if not any(offer.pools for offer in offers):

@@ -1,14 +1,23 @@
-"""The load, as the flags of `procure` give it."""
+"""The load and the terms, as the flags of `procure` give them."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
+import pyarrow as pa
+
+from harness.campaign.fleet_file import read_fleet
+from harness.campaign.prices import resolve_terms
+from harness.campaign.prices_file import Quote, read_prices
 from harness.campaign.sheets import parse_amount
 from harness.cli.options import Many
+from harness.cli.output import say
 from harness.errors import InputError, unknown
-from results.decide.procure.load import Demand
+from results.decide.procure.history import device_rows
+from results.decide.procure.load import Demand, Terms
+from results.decide.procure.products import products
 
 _LARGEST = 1e12
 
@@ -47,6 +56,21 @@ def demands(
         else:
             found.append(Demand(name, rates[key], None, limit))
     return tuple(found)
+
+
+def models_of(index: pa.Table) -> list[str]:
+    return list(filter(None, dict.fromkeys(index["model"].unique().to_pylist())))
+
+
+def terms(
+    stored: pa.Table, flags: Sequence[Quote], prices: Path | None, fleet: Path | None
+) -> dict[str, Terms]:
+    """Of every product in `stored`, so that a name means the same whatever rows are chosen."""
+    sheet, unread = read_prices(prices) if prices else ([], [])
+    if unread:
+        say(f"Warning: {prices}: these columns are not read: {', '.join(unread)}")
+    hosts = read_fleet(fleet) if fleet else ()
+    return resolve_terms(products(device_rows(stored)), flags, sheet, hosts)
 
 
 def number(flag: str, text: str, parse: Callable[[str], float] = parse_amount) -> float:

@@ -10,10 +10,12 @@ from rich.console import Console
 
 from harness.cli.options import Format
 from harness.cli.output import cell, emit, printable, say, table
-from results.decide.procure.answer import BEST, UNPRICED, Offer
+from harness.cli.procure_runs import command
+from results.decide.procure.answer import BEST, MEASURED, UNPRICED, Offer
 from results.decide.procure.costs import RENT
-from results.decide.procure.gaps import Gap, gaps
+from results.decide.procure.gaps import gaps
 from results.decide.procure.load import Demand, Load
+from results.decide.procure.power import GIVEN
 from results.decide.procure.records import (
     assumptions,
     configuration_records,
@@ -25,11 +27,13 @@ from results.schema import Row
 _COLUMNS = (
     *("device_model", "way", "basis", "verdict", "units", "units_low", "units_high", "total_cost"),
     *("cost_per_million", "samples_per_joule", "model", "configuration", "estimated_p99_ms"),
-    *("binding_limit", "reason", "caveats"),
+    *("paced_p99_ms", "binding_limit", "reason", "caveats"),
 )
 _CONFIGURATIONS = ("device_model", "way", "model", "configuration", "units", "reason")
 _NUMBERS = ("units", "total cost", "a million", "samples/J")
 _MISSING = "missing"
+# What each command would measure, by its words.
+_Runs = dict[tuple[str, ...], str]
 
 
 def show(
@@ -41,13 +45,16 @@ def show(
     configurations: bool,
 ) -> None:
     assumed = list(assumptions(offers, load, rows))
-    missing = [gaps(offer, load, rows, store) for offer in offers]
+    missing = [
+        {command(gap, store): f"{gap.row['model']} {gap.what}" for gap in gaps(offer, load, rows)}
+        for offer in offers
+    ]
 
     def draw(console: Console) -> None:
         for line in _opening(offers, load):
             _wrapped(console, line)
         print()
-        lines = [[_title(offer), *_figures(offer), offer.verdict] for offer in offers]
+        lines = [[_title(offer), *_figures(offer), _verdict(offer)] for offer in offers]
         console.print(table(["device", *_NUMBERS, "verdict"], lines, _NUMBERS))
         for offer in offers:
             print()
@@ -61,7 +68,7 @@ def show(
         listed = [record for offer in offers for record in configuration_records(offer)]
     else:
         listed = [
-            record | {"to_measure": "\n".join(gap.command for gap in own) or None}
+            record | {"to_measure": "\n".join(map(" ".join, own)) or None}
             for offer, own in zip(offers, missing, strict=True)
             for record in offer_records(offer, load)
         ]
@@ -81,9 +88,10 @@ def _opening(offers: Sequence[Offer], load: Load) -> Iterator[str]:
     first = offers[0] if offers else None
     if first and first.cost and first.verdict == BEST:
         what = f"{first.way} {first.cost.units} x {first.product.name}"
-        yield f"Estimate: {what}, for {_money(first.total)} in all."
+        yield f"{first.basis.capitalize()}: {what}, for {_money(first.total)} in all."
     elif first and first.verdict == UNPRICED:
-        yield "Estimate of the units only: no device's cost is known (--price, --prices, --watts)."
+        lead = first.basis.capitalize()
+        yield f"{lead}, in units only: no device's cost is known (--price, --prices, --watts)."
 
 
 def _demand(demand: Demand) -> str:
@@ -94,6 +102,10 @@ def _demand(demand: Demand) -> str:
 
 def _title(offer: Offer) -> str:
     return offer.product.name + ", rented" * (offer.way == RENT)
+
+
+def _verdict(offer: Offer) -> str:
+    return offer.verdict + f", {MEASURED}" * (offer.basis == MEASURED)
 
 
 def _money(amount: float | None) -> str:
@@ -118,7 +130,7 @@ def _details(console: Console, offer: Offer, load: Load, configurations: bool) -
     listed = offer_records(offer, load) if offer.pools else []
     lines = [line for record in listed for line in _serving(record)]
     if listed and listed[0]["hardware_cost"] is not None:
-        lines.append(_bill(listed[0]))
+        lines.append(_bill(listed))
     lines += [f"note: {caveat}" for caveat in offer_caveats(offer)]
     left_out = sum(not pool.services for pools in offer.tried for pool in pools)
     if left_out and offer.pools and not configurations:
@@ -136,25 +148,42 @@ def _serving(record: Row) -> Iterator[str]:
     limit = "one unit is enough" if binding == "none" else f"the binding limit is {binding}"
     yield f"{record['model']}: {record['configuration']}"
     yield f"{record['model_units']} needed, {record['busy']:.0%} busy; {limit}"
+    if record["paced_load"]:
+        p99 = record["paced_p99_ms"]
+        found = f"a p99 of {cell(p99)} ms" if p99 else "it kept up"
+        yield f"measured: {found} with {record['paced_load']}"
     if record["estimated_p99_ms"] is not None:
         fill, wait, service = (cell(record[c]) for c in ("fill_ms", "wait_ms", "service_ms"))
         total = cell(record["estimated_p99_ms"])
-        yield f"p99 about {total} ms = {fill} to fill + {wait} waiting + {service} to compute"
+        work = "copy and compute" if record["copies_ms"] else "compute"
+        yield f"p99 about {total} ms = {fill} to fill + {wait} waiting + {service} to {work}"
 
 
-def _bill(record: Row) -> str:
+def _bill(records: Sequence[Row]) -> str:
+    record = records[0]
     bill = f"{_money(record['hardware_cost'])} to {record['way']} ({record['priced_by']})"
     if record["electricity_cost"] is None:
         return bill
-    power = f"{record['watts']:,.0f} W, {record['watts_from']}"
+    sources = dict.fromkeys(each["watts_from"] for each in records)
+    told = " and ".join("read under " * (source != GIVEN) + source for source in sources)
+    power = f"{record['watts']:,.0f} W, {told}"
     return f"{bill} + {_money(record['electricity_cost'])} for electricity ({power})"
 
 
-def _commands(console: Console, offers: Sequence[Offer], missing: Sequence[list[Gap]]) -> None:
-    runs = {gap: o.product.name for o, own in zip(offers, missing, strict=True) for gap in own}
+def _commands(console: Console, offers: Sequence[Offer], missing: Sequence[_Runs]) -> None:
+    runs: _Runs = {}
+    for offer, own in zip(offers, missing, strict=True):
+        runs |= {words: f"# {offer.product.name}: {what}" for words, what in own.items()}
     if runs:
         print()
-        _wrapped(console, "To measure what is missing (add your --address and --samples):")
-    for gap, name in runs.items():
-        _wrapped(console, f"# {name}: {gap.what}")
-        print(printable(gap.command))  # Unwrapped, so that it can be pasted.
+        _wrapped(
+            console, "To confirm it, or measure what is missing (add --address and --samples):"
+        )
+    for words, comment in runs.items():
+        print(printable(comment))  # Wrapped, its second line would be run when pasted.
+        lines = [""]
+        for word in map(printable, words):
+            if lines[-1] and len(f"{lines[-1]}{word} \\") > console.width:
+                lines.append("  ")
+            lines[-1] += f"{word} "
+        print("\\\n".join(lines).rstrip())

@@ -3,23 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 from agents import __version__
 from harness.cli import options as o
 from harness.errors import InputError, NothingToDo
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from results.decide.procure.load import Load
-    from results.report.costs import Costs
-    from results.store import Store
-
-# `procure` looks back for a row that a lost one hides. This many recent rows are enough for that.
-_LOOKED_BACK = 10_000
 
 
 def _cost(flag: str, metavar: str, help: str, **more: Any) -> Any:
@@ -57,7 +47,9 @@ def report(
     from harness.cli.check_views import sentences
     from harness.cli.output import say
     from harness.selection import columns_of, mask
+    from results.decide.procure import history
     from results.decide.procure.load import Load
+    from results.report.costs import costs_of
     from results.report.page import Request, make_report
     from results.report.snapshot import INDEX
     from results.store import Store
@@ -67,22 +59,26 @@ def report(
     opened, run_id = Store.open(store), None
     if run is not None:
         run_id = opened.find_run(run)
-    index = stored = opened.table([*INDEX, *columns_of(where or ())], run_id, encoded=True)
+    buying = any((model, rate, sources, fps, p99, prices, fleet, electricity, years, headroom))
+    columns = [*INDEX, *history.COLUMNS * buying, *columns_of(where or ())]
+    index = stored = opened.table(columns, run_id, encoded=True)
     if where:
         index = index.filter(mask(index, where))
     if not index.num_rows:
         raise NothingToDo("no row matches" if where else f"{store} has no rows yet")
 
     costs = None
-    if any((model, rate, sources, fps, p99, prices, fleet, electricity, years, headroom)):
-        known = list(filter(None, dict.fromkeys(index["model"].unique().to_pylist())))
+    if buying:
+        known = procure_load.models_of(index)
         load = Load(
             procure_load.demands(known, model, rate, sources, fps, p99),
             Load.headroom if headroom is None else procure_load.headroom(headroom),
             Load.years if years is None else procure_load.years(years),
             None if electricity is None else procure_load.number("--electricity", electricity),
         )
-        costs = _costs(opened, stored, index, load, prices, fleet, allow_unchecked)
+        terms = procure_load.terms(stored, (), prices, fleet)
+        rows = history.telling_rows(opened, index, [demand.model for demand in load.demands])
+        costs = costs_of(rows, load, terms, allow_unchecked)
     scope = f" of run {run_id}" * bool(run_id) + f" where {' or '.join(where or ())}" * bool(where)
     made = make_report(
         opened, index, Request(__version__, scope, sentences, costs, allow_unchecked)
@@ -99,36 +95,3 @@ def _check_target(out: Path) -> None:
         raise InputError(f"--out {out} is not a file. Name one, as in --out report.html")
     if out.exists() and out.stat().st_size and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {out} exists and is not named .html. Name another file")
-
-
-def _costs(
-    store: Store,
-    stored: pa.Table,
-    index: pa.Table,
-    load: Load,
-    prices: Path | None,
-    fleet: Path | None,
-    unchecked: bool,
-) -> Costs:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    from harness.campaign.fleet_file import read_fleet
-    from harness.campaign.prices import resolve_terms
-    from harness.campaign.prices_file import read_prices
-    from harness.cli.output import say
-    from results.decide.procure.products import products
-    from results.report.costs import costs_of
-    from results.report.snapshot import fetch, latest, one_for_each_device
-
-    sheet, unread = read_prices(prices) if prices else ([], [])
-    if unread:
-        say(f"Warning: {prices}: these columns are not read: {', '.join(unread)}")
-    own = index.filter(pc.field("model").isin([demand.model for demand in load.demands]))
-    recent = own.slice(max(own.num_rows - _LOOKED_BACK, 0))
-    rows = fetch(store, pa.concat_tables([latest(own), recent]))
-    devices = fetch(store, one_for_each_device(latest(stored)))
-    terms = resolve_terms(
-        products([*devices, *rows]), (), sheet, read_fleet(fleet) if fleet else ()
-    )
-    return costs_of(rows, load, terms, unchecked)

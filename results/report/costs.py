@@ -55,4 +55,8 @@ def purchase(costs: Costs | None) -> Iterator[Sentence]:
         what = f"{first.way} {first.cost.units} x {first.product.name}"
         doubts = (o.product.name for o in costs.offers if "unclear" in (o.reason or ""))
         rest = load + "".join(f" {name} may be as cheap." for name in doubts)
-        yield Sentence(f"Estimate: {what}, for {number(float(first.total or 0))}.", rest, "cost")
+        yield Sentence(
+            f"{first.basis.capitalize()}: {what}, for {number(float(first.total or 0))}.",
+            rest,
+            "cost",
+        )

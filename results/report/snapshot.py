@@ -49,12 +49,6 @@ def whole_models(index: pa.Table, most: int) -> pa.Table:
     return index.take(sorted(kept))
 
 
-def one_for_each_device(index: pa.Table) -> pa.Table:
-    """And each run, which tells how many slices a card had."""
-    keys = index.select(["run_id", "device", "device_model"]).to_pylist()
-    return index.take(sorted({tuple(key.values()): i for i, key in enumerate(keys)}.values()))
-
-
 def fetch(store: Store, index: pa.Table) -> list[Row]:
     """Every column of these rows."""
     runs, ids = (set(index[name].to_pylist()) for name in ("run_id", "measurement_id"))

@@ -5,7 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from results.decide.procure.configurations import Configuration, configurations
+from results.decide.procure.configurations import (
+    Configuration,
+    configurations,
+    standard_of,
+    team_of,
+)
+from results.decide.procure.power import Power
 from results.decide.procure.shapes import require_one_size
 from results.decide.rows import grouped
 from results.errors import ResultsError
@@ -25,7 +31,7 @@ class Point:
     workload: str
     barred: str | None
     rate: float | None
-    power_w: float | None
+    power: Power | None
 
     @property
     def row(self) -> Row:
@@ -38,7 +44,7 @@ class Point:
 
     @property
     def per_joule(self) -> float | None:
-        return self.rate / self.power_w if self.rate and self.power_w else None
+        return 1 / self.power.joules if self.power and self.power.joules else None
 
     @property
     def mark(self) -> str | None:
@@ -51,11 +57,9 @@ def points_of(rows: Sequence[Row], unchecked: bool) -> list[Point]:
     """`rows` are oldest first. What `procure` would not buy on cannot win here, nor an import."""
     points = []
     for own in grouped(rows, words.model):
-        timed = [row for row in own if row["median_ms"] and not row["imported_from"]]
-        content = next(filter(None, (row["model_hash"] for row in reversed(timed))), None)
-        sized = not _is_one_size(own)
-        for together in grouped(own, _occasion):
-            points += [_point(c, sized) for c in configurations(together, content, unchecked)]
+        standard, sized = standard_of(own, unchecked), not _is_one_size(own)
+        for together in grouped(own, team_of):
+            points += [_point(c, sized) for c in configurations(together, standard)]
     return points
 
 
@@ -74,21 +78,13 @@ def pareto_front(rivals: Sequence[Point]) -> list[Point]:
     return front
 
 
-def _occasion(row: Row) -> object:
-    if row["concurrency"]:
-        return tuple(
-            row[c] for c in ("run_id", "host", "runtime", "precision", "profile", "shapes")
-        )
-    return row["measurement_id"]
-
-
 def _point(found: Configuration, sized: bool) -> Point:
     row, barred = found.row, found.left_out
     if row["imported_from"] and row["status"] == "ok":
         barred = f"imported from {row['imported_from']}: no interval, no accuracy check"
     rate = row["module_samples_per_s" if row["concurrency"] else "samples_per_s"]
     workload = words.model(row) + f" at {_sample_size(row)}" * sized
-    return Point(found.rows, workload, barred, rate, found.power_w)
+    return Point(found.rows, workload, barred, rate, found.power)
 
 
 def _is_one_size(rows: Sequence[Row]) -> bool:

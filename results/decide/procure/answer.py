@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from results.decide.procure.configurations import Configuration, configurations
-from results.decide.procure.costs import Cost, cost_of, ways
+from results.decide.procure.configurations import Configuration, configurations, standard_of
+from results.decide.procure.costs import Cost, cost_of, unit_power, ways
 from results.decide.procure.load import Demand, Load, Terms
 from results.decide.procure.products import Product, products
 from results.decide.procure.shapes import require_one_size
@@ -16,6 +16,7 @@ from results.decide.procure.sizing import Pool, layouts
 from results.schema import Row
 
 BEST, LOST, UNPRICED, UNABLE = "best", "lost", "no cost", "cannot serve"
+MEASURED, ESTIMATE = "measured", "estimate"
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Offer:
         return [each for pool in self.pools for each in pool.chosen]
 
     @property
+    def basis(self) -> str:
+        return MEASURED if self.pools and all(pool.proof for pool in self.pools) else ESTIMATE
+
+    @property
     def total(self) -> float | None:
         return self.cost.total if self.cost else None
 
@@ -50,18 +55,19 @@ def procure(
     accuracy is not proven."""
     models = [demand.model for demand in load.demands]
     rows = [row for row in rows if row["model"] in models]
-    hashes = {r["model"]: r["model_hash"] for r in rows if r["model_hash"] and r["median_ms"]}
+    standards = {}
     for model in models:
-        current = (None, hashes.get(model))
-        own = [r for r in rows if r["model"] == model and r["model_hash"] in current]
-        require_one_size(model, own)
+        own = [row for row in rows if row["model"] == model]
+        standards[model] = standard_of(own, unchecked)
+        current = (None, standards[model].model_hash)
+        require_one_size(model, [row for row in own if row["model_hash"] in current])
     offers = []
     for product in products(rows):
         given = terms.get(product.name, Terms())
         tried = []
         for demand in load.demands:
             own = [row for row in product.rows if row["model"] == demand.model]
-            found = configurations(own, hashes.get(demand.model), unchecked)
+            found = configurations(own, standards[demand.model])
             tried.append(tuple(Pool((demand,), (each,), given, load.headroom) for each in found))
         possible = layouts([[p for p in pools if serves(p)] for pools in tried])
         for way in ways(given):
@@ -90,13 +96,15 @@ def _best(offer: Offer, possible: Sequence[tuple[Pool, ...]], load: Load) -> Off
 
     def rank(pools: tuple[Pool, ...]) -> tuple[float, ...]:
         cost = cost_of(pools, offer.way, load)
-        # A missing power reading must not make a worse configuration the choice.
         money = cost.total if comparable else cost.hardware
         guessed = sum(not each.has_p99 for pool in pools for each in pool.chosen) * limited
-        return money or 0, cost.units, guessed, len(pools), max(pool.busy for pool in pools)
+        unconfirmed, busy = sum(not pool.proof for pool in pools), max(p.busy for p in pools)
+        return money or 0, cost.units, unconfirmed, guessed, len(pools), busy
 
     limited = any(demand.p99_ms for demand in load.demands)
-    comparable = all(cost_of(pools, offer.way, load).total is not None for pools in possible)
+    # A missing power reading, or one of a kinder sort, must not decide the configuration.
+    sources = {power and power.source for each in possible for power in map(unit_power, each)}
+    comparable = len(sources) == 1 and None not in sources
     pools = min(possible, key=rank)
     low, high = (_at_end(pools, end, offer.way, load) for end in (0, 1))
     return replace(offer, pools=pools, cost=cost_of(pools, offer.way, load), low=low, high=high)

@@ -2,34 +2,46 @@
 
 from __future__ import annotations
 
-import json
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
 
+from results.decide.procure.paced import LOAD, Trial, copies_ms
+from results.decide.procure.power import FULL_LOAD, Power, measured_power
 from results.decide.procure.queueing import Service
+from results.decide.rows import PLAIN_TIMING, grouped, is_shared, timing_of
 from results.schema import Row
 
-_Item = TypeVar("_Item")
-
 _STATE = ("power_mode", "clocks", "threads")
-_SETUP = (*_STATE, "concurrency", "backend", "runtime", "precision", "shapes", "batch", "builder")
+SETUP = (*_STATE, "concurrency", "backend", "runtime", "precision", "shapes", "batch", "builder")
 _RANGE = ("min_shapes", "opt_shapes", "max_shapes")
-_TELLING_TIMING = ("streams", "idle_s", "cuda_graph")
 # A failure of another kind, such as a host that was down, says nothing against older rows.
 _LASTING_FAULTS = ("model", "shape", "unsupported", "memory")
+# Rows whose compute times are further apart than this do not speak for each other.
+_AS_FAST = 1.05
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What a model's rows have to be like. `unchecked` admits those of unproven accuracy."""
+
+    model_hash: str | None
+    cold_l2: bool
+    unchecked: bool
 
 
 @dataclass(frozen=True)
 class Configuration:
     """`rows` ran at once: one row, or a whole module's. `spread` holds the factors on its times
-    at the ends of their intervals. Without `service`, `left_out` says why."""
+    at the ends of their intervals. Without `service`, `left_out` says why. `trials` and `power`
+    may come from other runs of the same configuration."""
 
     rows: tuple[Row, ...]
     service: Service | None = None
     spread: tuple[float, float] | None = None
     left_out: str | None = None
+    power: Power | None = None
+    trials: tuple[Trial, ...] = ()
 
     @property
     def row(self) -> Row:
@@ -40,17 +52,18 @@ class Configuration:
         return all(row["p99_ms"] for row in self.rows)
 
     @property
-    def power_w(self) -> float | None:
-        """Each row of a module reads the whole board."""
-        return max((row["power_w"] for row in self.rows if row["power_w"]), default=None)
+    def has_copies(self) -> bool:
+        """A CPU makes none."""
+        return all(copies_ms(row) or row["kind"] == "cpu" for row in self.rows)
 
     @property
     def label(self) -> str:
-        row, streams = self.row, timing_of(self.row).get("streams", 1)
+        row, streams = self.row, timing_of(self.row)["streams"]
         parts = (
             row["precision"] or "unknown precision",
             row["batch"] and f"batch {row['batch']}",
             streams > 1 and f"{streams} streams",
+            timing_of(row)["cold_l2"] and "cold L2",
             row["concurrency"] or (row["family"] == "jetson" and f"{_kind(row)} alone"),
             row["power_mode"],
             row["clocks"] and f"{row['clocks']} clocks",
@@ -59,17 +72,6 @@ class Configuration:
             row["profile"] not in (None, "auto") and f"profile {row['profile']}",
         )
         return ", ".join(str(part) for part in parts if part)
-
-
-def timing_of(row: Row) -> dict[str, Any]:
-    return json.loads(row["timing"] or "{}")
-
-
-def grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
-    groups: dict[Hashable, list[_Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return list(groups.values())
 
 
 def unproven(row: Row) -> str | None:
@@ -81,24 +83,36 @@ def unproven(row: Row) -> str | None:
     return f"accuracy {row['accuracy'] or 'not checked'}"
 
 
-def configurations(
-    rows: Sequence[Row], model_hash: str | None, unchecked: bool
-) -> list[Configuration]:
+def standard_of(rows: Sequence[Row], unchecked: bool) -> Standard:
+    """`rows` are one model's, oldest first. Cold rows count only if there is no warm one."""
+    timed = [row for row in rows if row["median_ms"]]
+    content = next(filter(None, (row["model_hash"] for row in reversed(timed))), None)
+    own = [row for row in timed if not row["imported_from"] and row["model_hash"] == content]
+    return Standard(content, bool(own) and all(timing_of(row)["cold_l2"] for row in own), unchecked)
+
+
+def configurations(rows: Sequence[Row], standard: Standard) -> list[Configuration]:
     """`rows` are one model's on one product, oldest first."""
-    seen = [_judged(tuple(team), model_hash, unchecked) for team in grouped(rows, _team)]
+    seen = [_judged(tuple(team), standard) for team in grouped(rows, team_of)]
     latest = [_latest(history) for history in grouped(seen, _series)]
     # A longer run that adds the p99 takes the place of the row without, whatever its profile.
     newest_p99 = {_setup(each.row): i for i, each in enumerate(seen) if each.has_p99}
     order = {id(each): i for i, each in enumerate(seen)}
     current = [c for c in latest if c.has_p99 or newest_p99.get(_setup(c.row), -1) < order[id(c)]]
-    return [_pooled(peers) for peers in grouped(current, _peer)]
+    witnesses: dict[Hashable, list[Configuration]] = {}
+    for each in seen:
+        if each.service and not any(map(is_shared, each.rows)):
+            witnesses.setdefault(_software(each.row), []).append(each)
+    pooled = map(_pooled, grouped(current, _peer))
+    return [_informed(each, witnesses.get(_software(each.row), [])) for each in pooled]
 
 
 def _kind(row: Row) -> str:
     return (row["kind"] or "device").upper()
 
 
-def _team(row: Row) -> Hashable:
+def team_of(row: Row) -> Hashable:
+    """What rows that ran at once have in common."""
     if not row["concurrency"]:
         return row["measurement_id"]
     return tuple(row[c] for c in ("run_id", "host", "runtime", "precision", "profile", "shapes"))
@@ -107,7 +121,11 @@ def _team(row: Row) -> Hashable:
 def _setup(row: Row) -> Hashable:
     timing = timing_of(row)
     kind = None if row["concurrency"] else row["kind"]
-    return kind, *(row[c] for c in _SETUP), *(timing.get(key) for key in _TELLING_TIMING)
+    return kind, *(row[c] for c in SETUP), *(timing[key] for key in PLAIN_TIMING)
+
+
+def _software(row: Row) -> Hashable:
+    return _setup(row), row["backend_version"]
 
 
 def _series(each: Configuration) -> Hashable:
@@ -133,39 +151,52 @@ def _latest(history: list[Configuration]) -> Configuration:
     return (telling or history)[-1]
 
 
-def _judged(rows: tuple[Row, ...], model_hash: str | None, unchecked: bool) -> Configuration:
-    problems = (_problem(row, model_hash, unchecked) for row in rows)
-    if problem := next(filter(None, problems), None):
-        return Configuration(rows, left_out=problem)
+def _judged(rows: tuple[Row, ...], standard: Standard) -> Configuration:
+    power = measured_power(rows)
+    if problem := next(filter(None, (_problem(row, standard) for row in rows)), None):
+        return Configuration(rows, left_out=problem, power=power)
     first = rows[0]
     rate = first["module_samples_per_s"] if first["concurrency"] else first["samples_per_s"]
     if not math.isclose(rate, sum(row["samples_per_s"] for row in rows)):
         return Configuration(rows, left_out="only some of the module's rows are selected")
-    if not first["concurrency"] and timing_of(first).get("streams", 1) == 1:
-        # A queue drains at the mean, which slow iterations put above the median.
-        rate *= min(1, first["median_ms"] / (first["mean_ms"] or first["median_ms"]))
-    tail = max(row["p99_ms"] or row["p90_ms"] or row["median_ms"] for row in rows)
+    tail = max((r["p99_ms"] or r["p90_ms"] or r["median_ms"]) + copies_ms(r) for r in rows)
     spread = None
     if all(row["median_low_ms"] and row["median_high_ms"] for row in rows):
         spread = (
             min(row["median_low_ms"] / row["median_ms"] for row in rows),
             max(row["median_high_ms"] / row["median_ms"] for row in rows),
         )
-    return Configuration(rows, Service(first["batch"], rate, tail), spread)
+    return Configuration(
+        rows, Service(first["batch"], sum(map(_rate, rows)), tail), spread, power=power
+    )
 
 
-def _problem(row: Row, model_hash: str | None, unchecked: bool) -> str | None:
+def _rate(row: Row) -> float:
+    """The samples a second that one device keeps up with, copies included."""
+    batch_ms = 1000 * row["batch"] / row["samples_per_s"]
+    if timing_of(row)["streams"] > 1:  # One stream copies while another computes.
+        return 1000 * row["batch"] / max(batch_ms, row["h2d_ms"] or 0, row["d2h_ms"] or 0)
+    if not row["concurrency"]:
+        # A queue drains at the mean, which slow iterations put above the median.
+        batch_ms *= max(1, (row["mean_ms"] or 0) / row["median_ms"])
+    return 1000 * row["batch"] / (batch_ms + copies_ms(row))
+
+
+def _problem(row: Row, standard: Standard) -> str | None:
     if row["status"] != "ok":
         return ": ".join(filter(None, (row["status"], row["reason"])))
-    if row["model_hash"] not in (None, model_hash):
+    if row["model_hash"] not in (None, standard.model_hash):
         return "measured before the model's content changed"
-    if timing_of(row).get("idle_s"):
+    if timing_of(row)["cold_l2"] != standard.cold_l2:
+        state = "warm" if standard.cold_l2 else "cold"
+        return f"timed with a {state} L2 cache, unlike the model's other rows"
+    if timing_of(row)["idle_s"]:
         return "timed with pauses, so its rate is not one that it kept"
     if not (row["median_ms"] and row["batch"] and row["samples_per_s"]):
         return "its batch or its rate is unknown"
     if row["concurrency"] and not row["module_samples_per_s"]:
         return "the module's throughput was not summed"
-    if not unchecked and (why := unproven(row)):
+    if not standard.unchecked and (why := unproven(row)):
         return f"{why} (--allow-unchecked takes it)"
     return None
 
@@ -179,3 +210,35 @@ def _pooled(peers: list[Configuration]) -> Configuration:
     rate, middle = sorted(usable, key=lambda pair: pair[0])[(len(usable) - 1) // 2]
     ends = [rate / own * end for own, each in usable for end in each.spread or (1,)]
     return replace(middle, spread=middle.spread and (min(ends), max(ends)))
+
+
+def _informed(found: Configuration, witnesses: Sequence[Configuration]) -> Configuration:
+    """Add what other runs of it measured, oldest first, unless it has changed speed since.
+
+    A success counts unless it is slower now, and a failure unless it is faster.
+    """
+    if not found.service:
+        return found
+
+    def slowdown(since: Configuration) -> float:
+        now, then = (max(row["median_ms"] for row in each.rows) for each in (found, since))
+        return now / then
+
+    def key(row: Row) -> Hashable:
+        # A run that was too short for a p99 does not replace one that had it.
+        short = row["paced_kept_up"] and not row["paced_p99_ms"]
+        return row["device"], short, *(row[column] for column in LOAD)
+
+    paced = {key(each.row): each for each in witnesses if each.row["paced_kept_up"] is not None}
+    trials = tuple(
+        Trial(each.row, slowdown(each) <= _AS_FAST, slowdown(each) >= 1 / _AS_FAST)
+        for each in paced.values()
+    )
+    alike = (
+        each for each in (found, *reversed(witnesses)) if 1 / _AS_FAST <= slowdown(each) <= _AS_FAST
+    )
+    loaded = (each.power for each in alike if each.power and each.power.source == FULL_LOAD)
+    # The headroom is kept below a rate at which it fell behind.
+    rate = min([found.service.rate, *(t.rate for t in trials if t.may_refute and not t.kept_up)])
+    service = replace(found.service, rate=rate)
+    return replace(found, service=service, power=next(loaded, found.power), trials=trials)

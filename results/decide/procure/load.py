@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+# How steady sources, and a bare rate, are taken to arrive.
+STAGGERED, POISSON = "staggered", "poisson"
+
 
 @dataclass(frozen=True)
 class Demand:

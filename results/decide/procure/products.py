@@ -28,7 +28,7 @@ class Product:
     @property
     def card(self) -> str | None:
         """The GPU that this is a slice of."""
-        return re.sub(r" MIG\b.*", "", self.name) if _is_slice(self.rows[0]) else None
+        return re.sub(r" MIG\b.*", "", self.name) if is_slice(self.rows[0]) else None
 
     @property
     def slices_seen(self) -> int:
@@ -45,12 +45,12 @@ def product_name(row: Row) -> str | None:
     name = row["device_model"]
     if not name or (row["imported_from"] and names_no_model(name)):
         return None
-    if _is_slice(row) and " MIG" not in name:  # It must never pass for the whole card.
+    if is_slice(row) and " MIG" not in name:  # It must never pass for the whole card.
         return f"{name} MIG {row['memory_gb'] or 0:g}gb"
     return re.sub(r" (DLA|CPU)$", "", name) if row["family"] == "jetson" else name
 
 
-def _is_slice(row: Row) -> bool:
+def is_slice(row: Row) -> bool:
     return "-mig" in (row["device"] or "").rpartition("/")[2]
 
 

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from results.decide.procure import queueing
-from results.decide.procure.answer import BEST, UNPRICED, Offer, serves, why_not
+from results.decide.procure.answer import BEST, ESTIMATE, MEASURED, UNPRICED, Offer, serves, why_not
 from results.decide.procure.configurations import Configuration, unproven
-from results.decide.procure.costs import BUY, unit_watts
+from results.decide.procure.costs import BUY, unit_power
 from results.decide.procure.load import Demand, Load
+from results.decide.procure.paced import copies_ms
+from results.decide.procure.power import BURSTS, PACED
 from results.decide.procure.products import product_name
 from results.decide.procure.sizing import Pool
+from results.decide.rows import disturbance
 from results.schema import Row
 
 _COSTS = {
@@ -25,8 +29,17 @@ _COSTS = {
     "samples_per_joule": "samples_per_joule",
 }
 _OF_THE_ROW = ("measurement_id", "backend", "precision", "batch", "shapes", "power_mode")
-_SERVING = ("configuration", *_OF_THE_ROW, "model_units", "binding_limit", "busy", "watts_from")
-_UNEVEN = 1.2
+_SERVING = (
+    "configuration",
+    *_OF_THE_ROW,
+    "model_units",
+    "binding_limit",
+    "busy",
+    "watts_from",
+    "copies_ms",
+)
+_PACED = ("paced_load", "paced_p99_ms", "paced_measurement_id")
+_UNEVEN, _DRIFT_PCT = 1.2, 5
 _TIMES = ("estimated_p99_ms", "fill_ms", "wait_ms", "service_ms")
 
 
@@ -36,7 +49,7 @@ def offer_records(offer: Offer, load: Load) -> list[Row]:
     shared = {
         "device_model": offer.product.name,
         "way": offer.way,
-        "basis": "estimate",
+        "basis": offer.basis,
         "verdict": offer.verdict,
         "reason": offer.reason,
         **{column: cost.get(field) for column, field in _COSTS.items()},
@@ -65,7 +78,7 @@ def configuration_records(offer: Offer) -> list[Row]:
                 {
                     "device_model": offer.product.name,
                     "way": offer.way,
-                    "basis": "estimate",
+                    "basis": MEASURED if serves(pool) and pool.proof else ESTIMATE,
                     "model": pool.demands[0].model,
                     "measurement_id": pool.chosen[0].row["measurement_id"],
                     "configuration": pool.chosen[0].label,
@@ -77,7 +90,7 @@ def configuration_records(offer: Offer) -> list[Row]:
 
 
 def offer_caveats(offer: Offer) -> list[str]:
-    found = [text for each in offer.chosen for text in _of_configuration(each)]
+    found = [text for pool in offer.pools for text in _of_pool(offer, pool)]
     terms = offer.terms
     if offer.pools and offer.low is None:
         found.append("no range: a row has no interval")
@@ -101,24 +114,31 @@ def offer_caveats(offer: Offer) -> list[str]:
 
 
 def assumptions(offers: Sequence[Offer], load: Load, rows: Sequence[Row]) -> Iterator[str]:
-    yield (
-        "This is an estimate: no row was measured under this load. A p99 is the time for a batch "
-        "to fill + its wait for the device + a slow batch's compute time. Only the last was "
-        "measured, in short bursts."
-    )
+    serving = [offer for offer in offers if offer.pools]
+    if any(pool.proof for offer in serving for pool in offer.pools):
+        yield (
+            "Where it says measured, a device served at least one unit's share of the load for "
+            "some seconds, copies included. Its server sent partial batches, and yours has to."
+        )
+    if not serving or any(offer.basis == ESTIMATE for offer in serving):
+        yield (
+            "An estimate has no row that was measured under its load. Its p99 is the time for a "
+            "batch to fill + its wait for the device + a slow batch's time. Only the last was "
+            "measured, in short bursts."
+        )
     if any(demand.sources for demand in load.demands):
         yield "Sources are taken to be steady and out of step, and each to stay on one unit."
     if not all(demand.sources for demand in load.demands):
         yield "Samples are taken to arrive at random, and each unit to have a queue of its own."
-    yield (
-        "Times leave out copies to and from the device, as median_ms does. Decoding and pre- and "
-        "post-processing were not measured."
-    )
+    yield from _of_copies(serving)
+    yield "Decoding and pre- and post-processing were not measured."
     if not all(demand.p99_ms for demand in load.demands):
         yield "Without a --p99, a model is sized for throughput alone."
     if any(offer.way == BUY and offer.total is not None for offer in offers):
+        drawn = filter(None, (unit_power(pool) for offer in serving for pool in offer.pools))
+        unless = ", unless it was read under paced load" * any(p.source == PACED for p in drawn)
         yield (
-            "Electricity is counted as if every unit always drew its full-load power."
+            f"Electricity is counted as if every unit always drew its full-load power{unless}."
             if load.electricity
             else "Purchases leave out electricity (--electricity)."
         )
@@ -132,6 +152,17 @@ def assumptions(offers: Sequence[Offer], load: Load, rows: Sequence[Row]) -> Ite
         )
 
 
+def _of_copies(offers: Sequence[Offer]) -> Iterator[str]:
+    guessed = [(o, pool) for o in offers for pool in o.pools if not pool.proof]
+    names = (o.product.name for o, pool in guessed if not all(c.has_copies for c in pool.chosen))
+    lacking = dict.fromkeys(names)
+    if lacking:
+        yield (
+            f"Times leave out copies to and from {', '.join(lacking)}, which were not measured, "
+            "so they are too low."
+        )
+
+
 def _of_demand(demand: Demand) -> Row:
     return {"model": demand.model, "load_per_s": demand.rate, "p99_limit_ms": demand.p99_ms}
 
@@ -139,20 +170,25 @@ def _of_demand(demand: Demand) -> Row:
 def _serving(offer: Offer, demand: Demand) -> Row:
     pool = next((pool for pool in offer.pools if demand in pool.demands), None)
     if pool is None:
-        return dict.fromkeys((*_SERVING, *_TIMES))
+        return dict.fromkeys((*_SERVING, *_TIMES, *_PACED))
     index = pool.demands.index(demand)
     chosen, latency = pool.chosen[index], queueing.latencies(pool.work(pool.count))[index]
-    measured = all(each.power_w for each in pool.chosen)
+    power, proof = unit_power(pool), pool.proof
     times = (latency.total_ms, latency.fill_ms, latency.wait_ms, latency.service_ms)
+    # With no headroom, a queue can grow without end.
+    estimated = (None if proof or ms == math.inf else ms for ms in times)
     return {
         "configuration": chosen.label,
         **{column: chosen.row[column] for column in _OF_THE_ROW},
         "model_units": pool.units,
         "binding_limit": pool.binding,
         "busy": pool.busy,
-        "watts_from": "measured" if measured else None if unit_watts(pool) is None else "given",
-        # With no headroom, a queue can grow without end.
-        **{c: ms if ms < float("inf") else None for c, ms in zip(_TIMES, times, strict=True)},
+        "watts_from": power and power.source,
+        "copies_ms": max(map(copies_ms, chosen.rows)) or None,
+        **dict(zip(_TIMES, estimated, strict=True)),
+        "paced_load": proof and proof.load,
+        "paced_p99_ms": proof and proof.row["paced_p99_ms"],
+        "paced_measurement_id": proof and proof.row["measurement_id"],
     }
 
 
@@ -167,17 +203,43 @@ def _against(pool: Pool, chosen: Pool | None, several: bool) -> str:
         return f"needs more units, for {pool.binding}"
     if several:
         return "no better beside the other models"
-    if (unit_watts(pool) or 0) > (unit_watts(chosen) or 0) or pool.count < chosen.count:
+    ours, theirs = unit_power(pool), unit_power(chosen)
+    if pool.count < chosen.count or (
+        ours and theirs and ours.source == theirs.source and ours.watts > theirs.watts
+    ):
         return "draws more power"
+    if chosen.proof and not pool.proof:
+        return "saves no unit, and no paced row confirms it"
     return "has less room to spare" if pool.busy > chosen.busy else "saves no unit"
+
+
+def _of_pool(offer: Offer, pool: Pool) -> Iterator[str]:
+    for demand, chosen in zip(pool.demands, pool.chosen, strict=True):
+        if not (chosen.has_p99 or pool.proof):
+            stand_in = "p90" if all(each["p90_ms"] for each in chosen.rows) else "median"
+            lacking = f"{demand.model} has no measured p99"
+            yield f"{lacking}, so its {stand_in} stands in, which is too low"
+        yield from _of_configuration(chosen)
+        behind = [trial for trial in chosen.trials if trial.may_refute and not trial.kept_up]
+        if behind:
+            lightest = min(behind, key=lambda trial: trial.rate)
+            yield f"{demand.model} did not keep up with {lightest.load}, which bounds a unit"
+    if pool.binding == "p99" and (failure := pool.refuted(pool.count - 1)):
+        yield f"a paced row rules out fewer units: {failure}"
+    if len(pool.chosen) == 1 and not pool.proof:
+        own = (each for pools in offer.tried for each in pools if each.demands == pool.demands)
+        if proven := [each.proven_units for each in own if each.proven_units]:
+            yield f"paced rows confirm only that {min(proven)} units serve {pool.demands[0].model}"
+        if not pool.can_be_paced:
+            yield "no paced run can confirm this, since those have one stream on one device"
+    power = unit_power(pool)
+    if power and power.source == BURSTS and not offer.product.is_jetson:
+        yield "its power was read in short bursts, and is likely too low (run --energy)"
 
 
 def _of_configuration(chosen: Configuration) -> Iterator[str]:
     row = chosen.row
     model = row["model"]
-    if not chosen.has_p99:
-        stand_in = "p90" if all(each["p90_ms"] for each in chosen.rows) else "median"
-        yield f"{model} has no measured p99, so its {stand_in} stands in, which is too low"
     for each in chosen.rows:
         if why := unproven(each):
             yield f"{model} is not known to be accurate: {why}"
@@ -189,5 +251,7 @@ def _of_configuration(chosen: Configuration) -> Iterator[str]:
         yield f"the size of {model}'s inputs is unknown"
     if row["family"] == "jetson" and not row["power_mode"]:
         yield "the power mode is unknown"
-    if any(each["overcurrent_events"] for each in chosen.rows):
-        yield "the board was throttled while it was timed"
+    for what in filter(None, map(disturbance, chosen.rows)):
+        yield f"the device was {what} while {model} was timed"
+    if (row["drift_pct"] or 0) > _DRIFT_PCT:
+        yield f"{model} slowed by {row['drift_pct']:.0f}% in the course of a pass"

@@ -7,7 +7,7 @@ import pytest
 
 from harness.campaign.campaign import validate
 from results.decide.procure.products import product_name
-from tests.purchases import on_jetson, stock, timed, whole_module
+from tests.purchases import on_jetson, paced, stock, timed, whole_module
 
 DOCS = Path(__file__).parents[3] / "docs" / "buying.md"
 
@@ -23,10 +23,10 @@ def test_the_worked_example(cli, ask):
     card = {"device_model": "Card A", **named}
     board = {"module": "Board B", **named}
     stock(
-        timed(2, **card),
-        timed(8, 8, **card),
-        on_jetson(5, power_w=30, **board),
-        *whole_module(5, 20, power_w=40, **board),
+        timed(2, h2d_ms=0.2, d2h_ms=0.05, **card),
+        timed(8, 8, h2d_ms=1.6, d2h_ms=0.4, **card),
+        on_jetson(5, load_power_w=30, **board),
+        *whole_module(5, 20, load_power_w=40, **board),
     )
     Path("prices.csv").write_text(blocks["csv"])
     line = blocks["sh"].removeprefix("trtfleet procure")
@@ -39,11 +39,17 @@ def test_the_worked_example(cli, ask):
     assert module["total_cost"] == pytest.approx(7 * 900 + 7 * 40 * 26.28 * 0.2)
     assert (bought["units"], bought["batch"], bought["binding_limit"]) == (2, 8, "throughput")
     parts = [bought[part] for part in ("fill_ms", "wait_ms", "service_ms")]
-    assert parts == pytest.approx([14.57 / 0.6, 0.983 + 4.605 * 0.75, 8], rel=1e-3)
+    assert parts == pytest.approx([14.57 / 0.6, 1.233 + 4.605 * 1.875, 10], rel=1e-3)
     assert bought["total_cost"] == pytest.approx(15_000 + 650 * 26.28 * 0.2)
     assert bought["cost_per_million"] == pytest.approx(18_416.4 / 113_529.6)
-    assert bought["samples_per_joule"] == pytest.approx(2000 / 650)
+    assert bought["samples_per_joule"] == pytest.approx(1600 / 650)
     assert rented["total_cost"] == pytest.approx(2 * 0.5 * 26_280)
+    assert "--sources 20 --fps 30 --arrivals staggered --energy" in bought["to_measure"]
+
+    stock(timed(8, 8, h2d_ms=1.6, d2h_ms=0.4, run=2, **card, **paced(20, 21, paced_power_w=200)))
+    bought = ask(line)[1]
+    assert (bought["basis"], bought["units"], bought["paced_p99_ms"]) == ("measured", 2, 21)
+    assert bought["total_cost"] == pytest.approx(15_000 + 550 * 26.28 * 0.2)
 
 
 def test_the_limit_decides_the_batch_and_the_units(ask):
@@ -179,7 +185,7 @@ def test_a_missing_p99_is_named_until_it_is_measured(ask):
 
 def test_the_whole_module_is_asked_for_with_a_campaign(ask, tmp_path):
     stock(on_jetson(5, dims=None, model="it's"))
-    words = shlex.split(ask("--rate 1000")[0]["to_measure"])
+    words = shlex.split(ask("--rate 1000")[0]["to_measure"].splitlines()[-1])
     (model,) = validate(json.loads(words[2]) | {"name": "c"}, tmp_path, {}).models
     assert (model.name, model.whole_module, model.require.power_mode) == ("it's", True, ["MAXN"])
 
