@@ -8,6 +8,7 @@ from pathlib import Path
 from results.statistics import latency_columns
 from tests.layers import add_engine, chain, layer
 from tests.nights import noisy, write
+from tests.purchases import paced
 from tests.rows import row
 
 HOSTILE = (
@@ -36,7 +37,7 @@ def everything(path, model="detector", device="a/gpu0", profile="auto", name="/s
         driver = "2" if run > 8 else "1"
         rows += [timed(ms, 1, run, precision="fp16", driver_version=driver, **card)]
     rows += [
-        timed(4, 8, 12, precision="fp16", **card),
+        timed(4, 8, 12, precision="fp16", h2d_ms=0.75, d2h_ms=0.25, **card, **paced(40, 9)),
         timed(3, 1, 12, **card),
         timed(10, 8, 12, **card),
         timed(0.5, 8, 12, precision="int8", status="inaccurate", reason=name, **card),

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from results.decide.procure.power import BURSTS
 from results.report import words
 from results.report.costs import Costs
 from results.report.evidence import Engine
@@ -20,6 +21,7 @@ _LABELS = (words.model, words.device, words.backend, words.precision, words.prof
 def measurement(row: Row, point: Point, on_front: bool, spread: list[float] | None) -> Row:
     """Only the row that stands for its point has the point's figures."""
     shapes, stands = parse_spec(row["shapes"] or "").values(), row is point.row
+    copies = row["h2d_ms"], row["d2h_ms"]
     return {
         **{label.__name__: label(row) for label in _LABELS},
         "workload": point.workload,
@@ -32,6 +34,8 @@ def measurement(row: Row, point: Point, on_front: bool, spread: list[float] | No
         "p99": _rounded(row["p99_ms"]),
         "rate": _rounded(point.rate) if stands else None,
         "perJoule": _rounded(point.per_joule) if stands else None,
+        "bursts": bool(point.power and point.power.source == BURSTS),
+        "copies": _all_rounded(copies) if any(copies) and row["median_ms"] else None,
         "spread": spread and _all_rounded(spread),
     }
 

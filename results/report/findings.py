@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from results.decide.cells import verdict
 from results.decide.compare import compare
-from results.decide.rows import grouped
+from results.decide.rows import conditions_of, grouped
 from results.decide.summary import summarize
 from results.report import words
 from results.report.standing import Point, contenders
@@ -19,6 +19,14 @@ from results.statistics import latency_of
 
 _MOST_WORKLOADS, _MOST_CANDIDATES = 4, 6
 _VERDICTS = {"same": "the same, within 2%"}
+# What each condition means for the reader, and whether it puts the numbers in doubt.
+_CONDITIONS = {
+    "shared": ("another program used the device, so the times may be too long", True),
+    "throttled": ("the device lowered its clocks while it was timed", True),
+    "noisy": ("the passes disagree, so the intervals are wide", False),
+    "enqueue-bound": ("launching sets the pace, so a faster device would gain little", False),
+    "transfer-bound": ("the copies set the pace, and the median leaves them out", False),
+}
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,20 @@ def troubles(points: Sequence[Point]) -> Iterator[Sentence]:
     unranked = Counter(str(p.barred) for p in points if p.mark == "unranked" for _ in p.rows)
     for why, amount in unranked.most_common():
         yield Sentence(f"{amount:,} unranked:", f"{why}.", "measurements")
+
+
+def conditions(rows: Sequence[Row]) -> Iterator[Sentence]:
+    counts = Counter(name for row in rows for name in conditions_of(row))
+    for name, (meaning, alarming) in _CONDITIONS.items():
+        if counts[name]:
+            yield Sentence(f"{counts[name]:,} {name}:", f"{meaning}.", "measurements", alarming)
+
+
+def loads(paced: Sequence[Row]) -> Iterator[Sentence]:
+    if paced:
+        kept_up = sum(bool(row["paced_kept_up"]) for row in paced)
+        rest = f"{kept_up:,} of {count(len(paced), 'measurement')} kept up."
+        yield Sentence("Under paced load:", rest, "paced")
 
 
 def fp32_first(rows: Sequence[Row]) -> list[Row]:

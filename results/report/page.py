@@ -12,7 +12,7 @@ import pyarrow as pa
 from markupsafe import Markup
 
 from results.decide.check.findings import Finding
-from results.decide.rows import grouped
+from results.decide.rows import conditions_of, grouped
 from results.errors import ResultsError
 from results.report import charts, evidence, findings, history, snapshot, words
 from results.report.costs import Costs, purchase
@@ -22,6 +22,8 @@ from results.schema import Row
 from results.store import Store
 
 MOST_ROWS, MOST_BYTES = 2000, 10_000_000
+_LOADS_OF_A_ROW = 20
+_OVERHEADS = ("h2d_ms", "d2h_ms", "enqueue_ms", "end_to_end_ms", "first_inference_ms", "load_s")
 _VERSIONS = ("driver_version", "jetpack_version", "trtfleet_version")
 _SETTINGS = ("model_hash", "input_data", "timing", "builder")
 
@@ -50,7 +52,7 @@ def make_report(store: Store, index: pa.Table, request: Request) -> Report:
     while most:
         rows = snapshot.fetch(store, snapshot.whole_models(latest, most))
         left_out = latest.num_rows - len(rows)
-        html = _render(store, rows, left_out, request).encode()
+        html = _render(store, index, rows, left_out, request).encode()
         if len(html) < MOST_BYTES:
             return Report(html, len(rows), left_out)
         most = len(rows) // 2
@@ -59,7 +61,7 @@ def make_report(store: Store, index: pa.Table, request: Request) -> Report:
     )
 
 
-def _render(store: Store, rows: list[Row], left_out: int, request: Request) -> str:
+def _render(store: Store, index: pa.Table, rows: list[Row], left_out: int, request: Request) -> str:
     points = points_of(rows, request.unchecked)
     point_of = {row["measurement_id"]: point for point in points for row in point.rows}
     numbers = {row["measurement_id"]: number for number, row in enumerate(rows)}
@@ -67,6 +69,11 @@ def _render(store: Store, rows: list[Row], left_out: int, request: Request) -> s
     spreads = evidence.percentiles(store, rows)
     engines, more_engines = evidence.engines(store, rows)
     campaigns, more_campaigns = history.histories(store, rows)
+    paced = snapshot.paced(store, index, rows)
+    shown_paced = sorted(
+        paced[-len(rows) * _LOADS_OF_A_ROW :],
+        key=lambda p: (numbers[p[1]["measurement_id"]], p[0]["paced_sources"] * p[0]["paced_fps"]),
+    )
     data = {
         "rows": [
             charts.measurement(row, point_of[key], point_of[key] in front, spreads.get(key))
@@ -81,7 +88,9 @@ def _render(store: Store, rows: list[Row], left_out: int, request: Request) -> s
         *purchase(request.costs),
         *findings.winners(points),
         *findings.comparisons(points),
+        *findings.loads([row for row, _ in paced]),
         *findings.troubles(points),
+        *findings.conditions(rows),
     ]
     return _template().render(
         request=request,
@@ -92,6 +101,10 @@ def _render(store: Store, rows: list[Row], left_out: int, request: Request) -> s
         matrices=matrices(points),
         front=front,
         powered=[point for point in points if point.per_joule],
+        overheads=_OVERHEADS,
+        hosted=[row for row in rows if any(row[column] for column in _OVERHEADS)],
+        paced=shown_paced,
+        more_paced=len(paced) - len(shown_paced),
         has_samples=bool(spreads),
         has_history=any(each.medians for each in campaigns),
         changes=history.changes(campaigns),
@@ -126,6 +139,10 @@ def _template() -> jinja2.Template:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     library = files("plotly") / "package_data" / "plotly.min.js"
-    environment.globals |= {"words": words, "plotly": Markup(library.read_text("utf-8"))}
+    environment.globals |= {
+        "words": words,
+        "conditions_of": conditions_of,
+        "plotly": Markup(library.read_text("utf-8")),
+    }
     environment.filters["number"] = words.number
     return environment.get_template("page.html")

@@ -8,13 +8,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from results.decide.procure.paced import LOAD
 from results.decide.rows import grouped
 from results.schema import Row
 from results.store import Store
 
 # A series that was measured in two of these states has a row for each.
 _STATE = ("series_id", "device_model", "power_mode", "clocks")
-INDEX = ("run_id", "measurement_id", "model", "device", "imported_from", "median_ms", *_STATE)
+INDEX = (
+    "run_id",
+    "measurement_id",
+    "model",
+    "device",
+    "imported_from",
+    "median_ms",
+    *_STATE,
+    *LOAD,
+)
 
 
 def latest(index: pa.Table) -> pa.Table:
@@ -47,6 +57,25 @@ def whole_models(index: pa.Table, most: int) -> pa.Table:
         if len(kept) + len(group) <= most:
             kept += group
     return index.take(sorted(kept))
+
+
+def paced(store: Store, index: pa.Table, shown: Sequence[Row]) -> list[tuple[Row, Row]]:
+    """A run has one load, so each load's latest row, with the shown row of its series.
+
+    Those of a model's earlier content are left out.
+    """
+    own = index.filter(index["paced_sources"].is_valid())
+    keys = own.select([*_STATE, *LOAD]).unify_dictionaries()
+    groups = keys.append_column("row", [np.arange(own.num_rows)]).group_by(keys.column_names)
+    own = own.take(np.sort(groups.aggregate([("row", "max")])["row_max"].to_numpy()))
+    current = {_state(row): row for row in shown}
+    own = own.filter(np.array([_state(row) in current for row in own.to_pylist()], bool))
+    pairs = [(row, current[_state(row)]) for row in (fetch(store, own) if own.num_rows else ())]
+    return [(row, now) for row, now in pairs if row["model_hash"] == now["model_hash"]]
+
+
+def _state(row: Row) -> tuple[object, ...]:
+    return tuple(row[column] for column in _STATE)
 
 
 def fetch(store: Store, index: pa.Table) -> list[Row]:

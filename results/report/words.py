@@ -25,12 +25,24 @@ def count(amount: int, noun: str) -> str:
 
 
 def half_interval(row: Row) -> str:
-    if not (row["median_ms"] and row["median_high_ms"]):
+    return half_of(row["median_ms"], row["median_high_ms"])
+
+
+def half_of(median: float | None, high: float | None) -> str:
+    if not (median and high):
         return ""
-    factor = row["median_high_ms"] / row["median_ms"]
+    factor = high / median
     if factor >= 1.5:  # The interval is one of ratios, which a wide ± would misstate.
         return f"\N{MULTIPLICATION SIGN}/÷{number(factor)}"
     return f"±{max(factor - 1, 0.001):.1%}"
+
+
+def evidence(row: Row) -> str:
+    """What the row's interval rests on."""
+    if row["imported_from"] or not row["passes"]:
+        return ""
+    builds = f" over {row['builds']} builds" if (row["builds"] or 1) > 1 else ""
+    return f"{row['passes']}{builds}" + ", to the time limit" * (row["stopped_by"] == "time limit")
 
 
 def model(row: Row) -> str:

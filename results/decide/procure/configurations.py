@@ -153,12 +153,12 @@ def _latest(history: list[Configuration]) -> Configuration:
 
 def _judged(rows: tuple[Row, ...], standard: Standard) -> Configuration:
     power = measured_power(rows)
-    if problem := next(filter(None, (_problem(row, standard) for row in rows)), None):
+    first, problem = rows[0], next(filter(None, (_problem(row, standard) for row in rows)), None)
+    if first["concurrency"] and not problem:
+        whole = math.isclose(first["module_samples_per_s"], sum(r["samples_per_s"] for r in rows))
+        problem = None if whole else "only some of the module's rows are selected"
+    if problem:
         return Configuration(rows, left_out=problem, power=power)
-    first = rows[0]
-    rate = first["module_samples_per_s"] if first["concurrency"] else first["samples_per_s"]
-    if not math.isclose(rate, sum(row["samples_per_s"] for row in rows)):
-        return Configuration(rows, left_out="only some of the module's rows are selected")
     tail = max((r["p99_ms"] or r["p90_ms"] or r["median_ms"]) + copies_ms(r) for r in rows)
     spread = None
     if all(row["median_low_ms"] and row["median_high_ms"] for row in rows):

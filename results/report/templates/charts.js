@@ -68,11 +68,29 @@ function ranking(names, values, title, more) {
   return { traces: [trace], layout: { ...listed(names), xaxis: axis(title) } };
 }
 
+function copies(all) {
+  const rows = all.slice(0, MOST_LINES);
+  const steps = [
+    ["copy in", "#8c96a5", (row) => row.copies[0]], ["compute", INK, (row) => row.ms],
+    ["copy out", "#c9cfd8", (row) => row.copies[1]],
+  ];
+  const total = (row) => steps.reduce((sum, [, , ms]) => sum + (ms(row) ?? 0), 0);
+  const traces = steps.map(([name, color, ms]) => ({
+    type: "bar", orientation: "h", marker: { color }, y: rows.map((_, index) => index),
+    x: rows.map((row) => (100 * (ms(row) ?? 0)) / total(row)), hoverinfo: "text",
+    hovertext: rows.map((row) => `${name}: ${digits(ms(row) ?? 0)} ms`),
+  }));
+  const layout = { ...listed(labels(rows)), barmode: "stack", xaxis: axis("of their sum", { ticksuffix: "%" }) };
+  const key = steps.map(([name, color]) => ["▬", color, name]);
+  return { title: rows[0].model, note: noteOf(rows, all), traces, layout, key };
+}
+
 function energy(all) {
   const rows = all.toSorted((a, b) => !!a.mark - !!b.mark || b.perJoule - a.perJoule).slice(0, MOST_LINES);
   const marker = { color: rows.map((row) => (row.mark ? "#fff" : colour(row))),
     line: { color: rows.map(colour), width: 1.5 } };
-  const drawn = ranking(labels(rows), rows.map((row) => row.perJoule), "samples/J", { marker });
+  const names = labels(rows).map((name, index) => name + (rows[index].bursts ? " (short bursts)" : ""));
+  const drawn = ranking(names, rows.map((row) => row.perJoule), "samples/J", { marker });
   return { title: rows[0].workload, note: noteOf(rows, all), ...drawn };
 }
 
@@ -120,6 +138,7 @@ const SECTIONS = {
   pareto: { chart: pareto, panels: (rows) => byWorkload(rows.filter((row) => row.ms && row.rate)) },
   shapes: { chart: shapes, panels: byModel((row) => row.ms) },
   distributions: { chart: distributions, panels: byModel((row) => row.spread) },
+  copies: { chart: copies, panels: byModel((row) => row.copies) },
   energy: { chart: energy, panels: (rows) => byWorkload(rows.filter((row) => row.perJoule)) },
   cost: { chart: cost, panels: () => [data.offers] },
   history: { chart: history, panels: among(series), atOnce: 6 },

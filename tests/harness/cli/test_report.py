@@ -7,6 +7,7 @@ from results.report import page as pages
 from results.report.standing import pareto_front, points_of
 from results.schema import MEASUREMENTS
 from tests.nights import write
+from tests.purchases import paced
 from tests.reports import Page, everything, timed
 
 
@@ -95,6 +96,7 @@ def test_empty_sections_say_what_would_fill_them(report):
     write(timed(None, status="failed", reason="out of memory"))
     page = report()
     fills = {"energy": "power_w", "cost": "--prices", "layers": "--layers", "history": "again"}
+    fills |= {"paced": "--sources", "copies": "A run on a GPU"}
     for section, hint in (fills | {"findings": "No row can be ranked"}).items():
         assert hint in page.text(section)
 
@@ -156,3 +158,44 @@ def test_bad_input_loses_nothing(cli, arguments, status, message):
     result = cli("report", *arguments)
     assert result.status == status and message in result.err
     assert [path.read_text() for path in kept] == ["kept", "kept"]
+
+
+def test_energy_copies_and_conditions_appear(report):
+    energy = {"power_w": 50.0, "load_power_w": 200.0, "energy_mj": 800.0, "net_energy_mj": 600.0}
+    host = {"h2d_ms": 3.0, "d2h_ms": 0.5, "enqueue_ms": 0.01, "conditions": "transfer-bound"}
+    write(
+        timed(2, 2, builds=3, passes=9, **energy, **host),
+        timed(1, 2, precision="fp16", power_w=400.0, conditions="shared"),
+        timed(4, power_w=50.0),
+    )
+    page = report()
+    drawn = [(row["perJoule"], row["bursts"], row["copies"]) for row in page.data["rows"]]
+    assert drawn == [(2.5, False, [3, 0.5]), (None, False, None), (5, True, None)]
+    assert "200 2.50 full load 800 600" in page.text("energy")
+    assert "2.00 3.00 0.500 0.0100 transfer-bound" in page.text("copies")
+    assert "1 shared: another program" in page.text("findings")
+    assert "a/gpu0 was shared with another program" in page.text("matrix")
+    assert "9 over 3 builds" in page.text("measurements")
+
+
+def test_each_paced_load_keeps_its_latest_row_and_confirms_the_cost(report):
+    write(
+        timed(1, model_hash="old", **paced(5, 77)),
+        timed(1, run=2, model_hash="new", **paced(20, 66)),
+        timed(1, run=3, model_hash="new", **paced(40, None, kept_up=False)),
+        timed(1, run=4, model_hash="new", **paced(20, 4)),
+        timed(1, run=5, model_hash="new"),
+    )
+    Path("prices.csv").write_text("device_model,price\nCard,1000\n")
+    page = report("--sources", "40", "--fps", "30", "--p99", "5", "--prices", "prices.csv")
+    table = page.text("paced")
+    assert "20 30 staggered 2.00 4.00" in table and table.count("staggered") == 2
+    assert table.endswith("40 30 staggered 2030-01-04 fell behind")
+    assert "Measured: buy 2 x Card, for 2,000." in page.text("findings")
+    assert "1 of 2 measurements kept up" in page.text("findings")
+
+
+def test_a_cold_row_does_not_compete_with_warm_ones(report):
+    write(timed(2), timed(1, precision="fp16", timing='{"cold_l2": true}'))
+    page = report()
+    assert page.front() == [2] and "1 unranked: timed with a cold L2" in page.text("findings")
