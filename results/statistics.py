@@ -60,10 +60,13 @@ def estimate_from_row(median: float, high: float | None, passes: int | None) -> 
     return Estimate(math.log(median), error**2, passes - 1)
 
 
-def latency_of(row: Mapping[str, Any]) -> Estimate:
+def observations(row: Mapping[str, Any]) -> int:
     """A row of several builds has its interval over them, and not over its passes."""
-    count = row["builds"] if (row["builds"] or 1) > 1 else row["passes"]
-    return estimate_from_row(row["median_ms"], row["median_high_ms"], count)
+    return row["builds"] if (row["builds"] or 1) > 1 else row["passes"]
+
+
+def latency_of(row: Mapping[str, Any]) -> Estimate:
+    return estimate_from_row(row["median_ms"], row["median_high_ms"], observations(row))
 
 
 def supports_percentile(samples: int, rank: int) -> bool:

@@ -1,10 +1,13 @@
+import itertools
 import os
 import re
+import subprocess
+import sys
 
 import pytest
 from hypothesis import settings
 
-from tests.commands import Result
+from tests.commands import Result, fake_gpu, with_gpus
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100
@@ -47,3 +50,26 @@ def cli(tmp_path, monkeypatch, capsys):
         return Result(status, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture
+def without_ray(monkeypatch, tmp_path):
+    """Real workers, on a fake GPU, by way of an exported folder: each Ray would cost 15 s."""
+    from harness.run.folder import export_probe, export_run, read_folder, read_host
+    from results.store import Store
+
+    def carry_out(folder):
+        env = os.environ | with_gpus(gpu)
+        subprocess.run([sys.executable, folder / "run.py"], env=env, check=True)
+
+    def run_campaign(campaign, store, *_):
+        folder = tmp_path / f"jobs-{next(numbers)}"
+        export_run(campaign, read_host(tmp_path / "probe" / "host.json"), folder, lambda _: None)
+        carry_out(folder)
+        read_folder(folder).add_to(Store.create(store))
+        return Store.open(store).find_run(None)
+
+    gpu, numbers = fake_gpu(), itertools.count()
+    export_probe(tmp_path / "probe")
+    carry_out(tmp_path / "probe")
+    monkeypatch.setattr("harness.run.campaign.run_campaign", run_campaign)

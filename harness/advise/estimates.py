@@ -13,7 +13,7 @@ from harness.advise.search import Latency
 from harness.advise.sets import Box, ProfileSet
 from harness.advise.traffic import Indices, Numbers, Point, Traffic, bulk, quantile_index
 from results.schema import Row
-from results.statistics import Estimate, estimate_from_row
+from results.statistics import Estimate, latency_of, observations
 
 Timings = dict[Box, dict[Point, Row]]
 Wanted = dict[Box, tuple[Point, ...]]
@@ -151,19 +151,14 @@ def _timed(traffic: Traffic, profiles: ProfileSet, timings: Timings) -> dict[int
     return {index: row for index, row in enumerate(rows) if row}
 
 
-def _observations(row: Row) -> int:
-    """With several builds, a row's interval is over them, and not over its passes."""
-    return row["builds"] if (row["builds"] or 1) > 1 else row["passes"]
-
-
 def _one_error_up(row: Row) -> float:
-    own = estimate_from_row(row["median_ms"], row["median_high_ms"], _observations(row))
+    own = latency_of(row)
     return own.value * math.exp(math.sqrt(own.variance))
 
 
 def _estimate(mean: float | Numbers, raised: float | Numbers, rows: Sequence[Row]) -> Estimate:
     """A pass times all of an engine's shapes, so their errors add up and do not average out."""
-    freedom = min(map(_observations, rows)) - 1
+    freedom = min(map(observations, rows)) - 1
     return Estimate(math.log(mean), math.log(raised / mean) ** 2, freedom)
 
 

@@ -16,6 +16,7 @@ from harness.advise.sets import Box, wide_box
 from harness.advise.traffic import Traffic
 from harness.campaign.campaign import Campaign, validate
 from harness.campaign.schema import ModelSpec
+from harness.campaign.text import expand_user
 from harness.errors import InputError, unknown
 from harness.models.facts import read_facts
 from harness.plan.dimensions import Dimensions, Sizes
@@ -168,7 +169,7 @@ def _fixed(dimensions: Dimensions, spec: ModelSpec, dims: dict[str, int]) -> Siz
 
 def _portable(spec: ModelSpec, folder: Path) -> dict[str, Any]:
     def located(path: str) -> str:
-        return str(folder / Path(path).expanduser())
+        return str(folder / expand_user(path))
 
     given = spec.model_dump(mode="json", exclude_defaults=True, exclude=_OURS)
     for key in sorted(given.keys() & _NOT_APPLIED):
@@ -190,5 +191,5 @@ def _portable(spec: ModelSpec, folder: Path) -> dict[str, Any]:
 
 
 def _pattern(pattern: str, folder: Path) -> str:
-    own = Path(pattern).expanduser()
+    own = expand_user(pattern)
     return str((folder if (folder / own).exists() else Path(glob.escape(str(folder)))) / own)

@@ -30,10 +30,7 @@ def demo(
     store: o.StorePath = o.DEFAULT_STORE,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Time a built-in model at two precisions and in two profiles.
-
-    Example: trtfleet demo
-    """
+    """Time a built-in model at two precisions and in two profiles."""
     from harness.campaign.builtin import demo_campaign
     from harness.models.builtin import write_convnet
 
@@ -62,10 +59,7 @@ def plan(
     fleet: o.FleetFile = None,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """List what a run would measure and what it would skip.
-
-    Example: trtfleet plan model.onnx --precision fp32,int8 --dim batch=1,8
-    """
+    """List what a run would measure and what it would skip."""
     from harness.cli.output import say
     from harness.cli.views import show_plan
     from harness.cluster.fleet import open_fleet
@@ -132,10 +126,7 @@ def run(
     store: o.StorePath = o.DEFAULT_STORE,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Build, check and time a campaign or one model. Flags overrule the campaign.
-
-    Example: trtfleet run model.onnx --precision fp32,fp16 --dim batch=1,8
-    """
+    """Build, check and time a campaign or one model. Flags overrule the campaign."""
     ending = (
         time.monotonic() + seconds_until("--deadline", deadline, datetime.now())
         if deadline

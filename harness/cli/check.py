@@ -103,8 +103,6 @@ def check(
     """Judge the latest run against its history, a pinned baseline, or another part of itself.
 
     Exit status: 3 on a regression; 1 if there was nothing to compare, or a device was absent.
-
-    Example: trtfleet check --baseline runtime=trt10 --candidate runtime=trt11 --threshold 5%
     """
     from harness.cli.output import say
     from results.decide.check.runs import accept_run, check_run

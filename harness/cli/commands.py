@@ -17,7 +17,6 @@ Command = Any
 def build(app: typer.Typer) -> Command:
     root = typer.main.get_command(app)
     for name, command in walk(root):
-        command.help = (command.help or "").partition("Example:")[0].strip()
         # Typer would cut a long summary short. One that it is given, it wraps.
         command.short_help = command.get_short_help_str(limit=200)
         if lines := examples_of(name):

@@ -14,6 +14,7 @@ EXAMPLES: dict[str, tuple[str, ...]] = {
     "run": (
         "run model.onnx --precision fp32,fp16 --dim batch=1,8",
         "run campaign.yaml --address lab-head:6379 --deadline 07:00",
+        "run model.onnx --dim batch=1,4 --sources 40 --fps 30 --energy",
         "run campaign.yaml --resume",
     ),
     "trtexec": (

@@ -32,8 +32,6 @@ def export(
 
     With no campaign, the folder describes the board in host.json. With a campaign and that file,
     it holds the board's jobs. Run `python3 run.py` in it there, and `trtfleet merge` it here.
-
-    Example: trtfleet export campaign.yaml --host host.json --out jobs
     """
     from harness.cli.output import say
     from harness.cli.views import show_plan

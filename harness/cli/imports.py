@@ -18,7 +18,9 @@ def _label(metavar: str, help: str) -> Any:
 
 
 def import_files(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", show_default=False)],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", show_default=False, readable=False)
+    ],
     model: Annotated[
         str | None, _label("NAME", "The model's name. By default, its file's.")
     ] = None,

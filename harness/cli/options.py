@@ -111,9 +111,11 @@ def pairs(flag: str, entries: Many, example: str) -> dict[str, str]:
 def runtime_pythons(entries: Many) -> dict[str, str]:
     import shutil
 
+    from harness.campaign.text import expand_user
+
     pythons = {}
     for name, python in pairs("--runtime", entries, "trt10=/opt/trt10/bin/python").items():
-        found = shutil.which(Path(python).expanduser().absolute() if "/" in python else python)
+        found = shutil.which(expand_user(python).absolute() if "/" in python else python)
         if found is None:
             raise InputError(
                 f"--runtime {name}: {python} is not a program. Name a Python executable"

@@ -56,10 +56,7 @@ def procure(
     store: o.StorePath = o.DEFAULT_STORE,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Say how many of each device a load needs, and what they cost.
-
-    Example: trtfleet procure --sources 40 --fps 30 --p99 50ms --prices prices.csv
-    """
+    """Say how many of each device a load needs, and what they cost."""
     from harness.campaign.prices import flag_quotes
     from harness.cli import procure_load, procure_views
     from harness.selection import columns_of, mask

@@ -40,8 +40,6 @@ def report(
     """Write one HTML file, which works offline, about the latest measurement of each case.
 
     The flags for cost mean what they do in `procure`.
-
-    Example: trtfleet report --out report.html --rate 2000 --p99 20ms --prices prices.csv
     """
     from harness.cli import procure_load
     from harness.cli.check_views import sentences

@@ -24,10 +24,7 @@ def show(
     store: o.StorePath = o.DEFAULT_STORE,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Print the measurements of the latest run.
-
-    Example: trtfleet show --where precision=fp16 --format csv
-    """
+    """Print the measurements of the latest run."""
     from harness.cli.views import show_commands, show_measurements
     from harness.selection import mask
     from results.store import Store
@@ -77,10 +74,7 @@ def compare(
     store: o.StorePath = o.DEFAULT_STORE,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Compare the latest measurement of each case, side by side.
-
-    Example: trtfleet compare --by precision --baseline precision=fp32
-    """
+    """Compare the latest measurement of each case, side by side."""
     from harness.cli.comparison import show_comparison, show_summary
     from harness.selection import Comparison, compare_store
     from results.store import Store
@@ -100,8 +94,6 @@ def merge(
     """Add the rows of other stores, or of exported folders, to --store. Merging twice adds nothing.
 
     A store on either side may be s3://BUCKET/FOLDER.
-
-    Example: trtfleet merge gpu-store cpu-store --store all
     """
     from harness.cli.output import say
     from harness.run.folder import Returned, is_folder, read_folder

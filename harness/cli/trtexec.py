@@ -29,8 +29,6 @@ def trtexec(
 
     FLAGS are trtexec's, with or without the program's name, or a whole shell line in quotes.
     --devices narrows the GPUs, or the DLA cores, that the line asks for.
-
-    Example: trtfleet trtexec -- --onnx=model.onnx --fp16 --shapes=x:8x3x224x224
     """
     from harness.campaign.trtexec.convert import as_yaml, convert
     from harness.cli.output import say

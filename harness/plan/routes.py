@@ -88,7 +88,12 @@ def _usual_route(model: Model, precision: str, device: Device, installed: Instal
 
     if precision == "best":
         if has_flags and model.spec.route == "auto":
-            flags = tuple(flag for flag in ("FP16", "BF16", "INT8") if f"flag_{flag}" in features)
+            # As trtexec's --best, which leaves out what a GPU lacks.
+            capability = float(device.compute_capability or 0)
+            has = {"FP16": True, "BF16": capability >= 8, "INT8": capability != 10.3}
+            flags = tuple(flag for flag in has if has[flag] and f"flag_{flag}" in features)
+            if "INT8" not in flags:
+                return Route("builder flags", "fp16", flags=flags)
             return Route("builder flags, calibrator", "int8", flags=flags, calibrator=True)
         if device.kind == "cpu":
             return Route("original graph", "fp32")

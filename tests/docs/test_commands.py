@@ -1,18 +1,13 @@
 """What the README and the examples tell people to type is run, and the docs' lines are parsed."""
 
-import itertools
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from harness.run.folder import export_probe, export_run, read_folder, read_host
-from results.store import Store
 from tests import manual, models
-from tests.commands import fake_gpu, pick, with_gpus
+from tests.commands import pick
 from tests.manual import EXAMPLES, PAGES, README, ROOT
 from tests.trtexec_logs import log
 
@@ -56,27 +51,6 @@ def test_each_kind_of_file_is_read():
     found = {path.name: list(filter(None, map(manual.arguments, shown(path)))) for path in EXAMPLES}
     assert all(lines for name, lines in found.items() if not name.endswith(".yaml")), found
     assert found["Dockerfile"] == found["trtfleet-agent.service"]
-
-
-@pytest.fixture
-def without_ray(monkeypatch, tmp_path):
-    """Real workers, on a fake GPU, by way of an exported folder: each Ray would cost 15 s."""
-
-    def carry_out(folder):
-        env = os.environ | with_gpus(gpu)
-        subprocess.run([sys.executable, folder / "run.py"], env=env, check=True)
-
-    def run_campaign(campaign, store, *_):
-        folder = tmp_path / f"jobs-{next(numbers)}"
-        export_run(campaign, read_host(tmp_path / "probe" / "host.json"), folder, lambda _: None)
-        carry_out(folder)
-        read_folder(folder).add_to(Store.create(store))
-        return Store.open(store).find_run(None)
-
-    gpu, numbers = fake_gpu(), itertools.count()
-    export_probe(tmp_path / "probe")
-    carry_out(tmp_path / "probe")
-    monkeypatch.setattr("harness.run.campaign.run_campaign", run_campaign)
 
 
 def test_the_readme_and_the_examples_run(cli, without_ray, monkeypatch):

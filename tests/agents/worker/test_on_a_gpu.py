@@ -67,3 +67,27 @@ def test_a_prebuilt_engine_runs_alone(job_for, convnet):
     path.write_bytes((Cache().bundles / built.facts["engine"] / "engine.plan").read_bytes())
     case = only(all_steps(job_for(path))[1])
     assert (case["shapes"], case["ranges"]["x"]["max"]) == ({"x": [2, 3, 6, 5]}, [4, 3, 6, 5])
+
+
+def test_copies_sensors_and_a_cold_l2(job_for, convnet):
+    timing = {"seconds": 0.3, "cold_l2": True}
+    case = only(all_steps(job_for(convnet, batch_sizes=4096, timing=timing))[2])
+    assert (case.get("copies_trouble"), case["telemetry_trouble"]) == (None, None)
+    assert 1 < 4096 * 360 / case["h2d_ms"] / 1e6 < 1000  # Gigabytes a second.
+    assert 0 < case["enqueue_ms"] < case["end_to_end_ms"] > case["h2d_ms"] + case["d2h_ms"]
+    assert min(case["gpu_clock_mhz"], case["temperature_c"], case["power_w"]) > 0
+    assert (case["other_processes"], case["disturbed"]) == (0, None)
+
+
+def test_energy_and_paced_requests(job_for, tmp_path):
+    paced = {"sources": 3, "fps": 30, "arrivals": "synchronised", "seconds": 1}
+    settings = {"batch_sizes": [1, 4], "paced": paced, "timing": {"energy_s": 2}}
+    job = job_for(models.wide(tmp_path / "m.onnx"), **settings)
+    job = replace(job, engine=all_steps(job)[0].facts["engine"])
+    single, batched = run_step("paced", job, sys.executable, 60).cases.values()
+    assert [(each["kept_up"], each["mean_batch"]) for each in (single, batched)] == [
+        (True, 1),
+        (True, 3),
+    ]
+    metered = only(run_step("energy", replace(job, cases=job.cases[1:]), sys.executable, 60))
+    assert metered["load_power_w"] > metered["idle_power_w"] > 0

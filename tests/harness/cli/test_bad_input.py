@@ -46,6 +46,7 @@ def test_a_file_that_is_no_model(cli, model, command, content, said):
         ("    shape: [x:1x64]\n", 3, "Did you mean 'shapes'?"),
         ("    dims:\n      btach: [1]\n", 4, "Did you mean 'batch'?"),
         ("    shapes:\n      - {x: 1x64}\n      - {X: 1x64}\n", 5, "Did you mean 'x'?"),
+        ("    dims:\n      batch: 1,024\n", 4, "no thousands separator"),
         ("    shapes: [{x: 1x65}]\n", 3, "the model takes [batch, 64]"),
         ("    shapes: [{x: 0x64}]\n", 3, "an empty tensor is never timed"),
         ("    shapes: [{x: -1x64}]\n", 3, "needs real sizes"),

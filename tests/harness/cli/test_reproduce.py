@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.campaign.schema import BuilderSettings, Timing
+from harness.campaign.schema import BuilderSettings
+from harness.campaign.timing import Timing
 from tests.rows import row, store_with
 from tests.trtexec_logs import log
 
@@ -17,7 +18,7 @@ def measured(version="10.3.0", flags=(), builder=None, timing=None, files=None, 
     return row(
         backend_version=version,
         builder=json.dumps(BuilderSettings(**builder or {}).model_dump() | {"flags": flags}),
-        timing=Timing(**timing or {}).model_dump_json(),
+        timing=Timing(**{"warmup_s": 0.2, "seconds": 0.5} | (timing or {})).model_dump_json(),
         model_files=json.dumps({"onnx": "m.onnx", **(files or {})}),
         **{"precision_route": "original graph", "engine_hash": "e" * 12, **columns},
     )

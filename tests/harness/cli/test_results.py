@@ -102,7 +102,7 @@ def test_a_modules_state_tells_rows_apart(cli, column, value, axis):
 
 
 def test_a_modules_readings_are_footnotes(cli):
-    dla = {"dla_layers": 40, "dla_subgraphs": 1, "fallback_layers": 3}
+    dla = {"dla_layers": 40, "dla_subgraphs": 1, "fallback_layers": 3, "family": "jetson"}
     store_with(STORE, row(module_samples_per_s=2500.0, power_w=14.25, gpu_clock_mhz=918.0, **dla))
     shown = cli("show").out
     assert "the whole module: 2500 samples/s" in shown and "14.2 W, GPU at 918 MHz" in shown

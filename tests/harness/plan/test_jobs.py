@@ -157,3 +157,12 @@ def test_a_dla_gets_a_static_engine_for_each_shape_and_a_module_runs_whole_or_no
         for name in ("gpu0", "dla0")
         for outcome in (("fp16", None), ("fp32", "dla0: a DLA computes in fp16 and int8 only"))
     }
+
+
+@pytest.mark.parametrize(
+    ("capability", "flags"), [("7.5", ("FP16", "INT8")), ("10.3", ("FP16", "BF16"))]
+)
+def test_best_leaves_out_what_the_gpu_lacks(tmp_path, capability, flags):
+    where = host(gpu(capability=capability), tensorrt="10.3.0")
+    [job] = planned(models.dense(tmp_path / "m.onnx"), where, precisions="best", batch_sizes=1)
+    assert (job.route.flags, job.route.calibrator) == (flags, "INT8" in flags)

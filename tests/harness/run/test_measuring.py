@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import re
+import shlex
 import sys
 
 import pytest
@@ -226,3 +228,14 @@ def test_a_cpu_is_paced_and_says_what_it_cannot_do(measured):
 def test_settings_that_do_not_fit_are_refused(cli, tmp_path, flags, message):
     result = cli("run", models.small_convnet(tmp_path / "m.onnx"), *flags.split())
     assert (result.status, message in result.err) == (2, True), result.err
+
+
+def test_the_run_that_procure_prints_confirms_its_estimate(cli, without_ray):
+    assert cli("run", models.dense("m.onnx"), "--dim", "batch=1", "--passes", 2).status == 0
+    load = ["procure", "--sources", 4, "--fps", 30, "--p99", "2s", "--price", "H100=1000"]
+    [line] = re.findall(r"(?m)^ *trtfleet run .*", cli(*load).out.replace("\\\n", ""))
+    assert cli(*load, "--format", "json").rows[0]["basis"] == "estimate"
+    words = shlex.split(line)[1:]
+    assert cli(*words, "--passes", 2, "--preset", "quick").status == 0
+    [answer] = cli(*load, "--format", "json").rows
+    assert (answer["basis"], answer["units"], answer["watts_from"]) == ("measured", 1, "paced load")

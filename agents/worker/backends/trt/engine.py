@@ -49,7 +49,8 @@ class LoadedEngine:
         if twin and library.contexts_share_profiles:
             engine = twin._engine
         else:
-            self._runtime = library.trt.Runtime(library.logger)
+            with library.starting():
+                self._runtime = library.trt.Runtime(library.logger)
             if job.recipe.builder.dla_core is not None:
                 self._runtime.DLA_core = job.recipe.builder.dla_core
             loaded = self._runtime.deserialize_cuda_engine(plan.read_bytes())
