@@ -36,6 +36,7 @@ def parse_options(description: str | None, batches: Sequence[int], **more: float
     parser.add_argument("--dim", nargs="*", default=[], metavar="NAME=SIZE")
     parser.add_argument("--precision", default="fp16")
     parser.add_argument("--device", default="gpu0")
+    parser.add_argument("--preset", default="default", help="its interval is always set to 1%%")
     for name, default in more.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     return parser.parse_args()
@@ -46,6 +47,7 @@ def campaign_of(options: Any) -> dict[str, Any]:
     return {
         "name": "benchmark",
         "models": [{"path": str(options.model.absolute()), "dims": dims}],
+        "timing": {"preset": options.preset, "interval_pct": 1, "limit_s": 10},
         "precisions": [options.precision],
         "devices": [f"device=*/{options.device}"],
     }
