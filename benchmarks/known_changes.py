@@ -135,7 +135,8 @@ def main() -> int:
             joined = finish(cluster.join("head", *flags))
             assert not joined.status, joined.err
             bench = Bench(cluster, options)
-            return int(not all([met for part in options.parts for met in PARTS[part](bench)]))
+            verdicts = [met for part in options.parts for met in PARTS[part](bench)]
+            return int(not all(verdicts))
         finally:
             cluster.close()
 
