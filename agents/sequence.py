@@ -229,4 +229,5 @@ def _intact(team: Sequence[Member]) -> bool:
         if not member.found.passes:
             for other in team:
                 other.found.passes.clear()
+                other.found.repeats.clear()
     return True

@@ -2,7 +2,7 @@
 
     python -m benchmarks.coverage resnet50.onnx --dim height=224 width=224
 
-The long run is passes of its own, one after each measurement, of a second at each shape.
+The long run is passes of its own, two after each measurement, of 0.5 s at each shape.
 """
 
 from __future__ import annotations
@@ -17,12 +17,13 @@ BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 
 
 def main() -> int:
-    options = measuring.parse_options(__doc__, BATCHES, repeats=10, seconds=1.0)
+    options = measuring.parse_options(__doc__, BATCHES, repeats=10, seconds=0.5)
     job, found, runs, long_passes = measuring.worker_job(options), None, [], []
     engine = measuring.built(job)
     for _ in range(options.repeats):
         runs.append(found := measuring.measure(job, found))
-        long_passes.append(measuring.one_pass(engine, seconds=options.seconds, transfers=False))
+        for _ in range(2):  # The long run's own error counts against us, so it has to be small.
+            long_passes.append(measuring.one_pass(engine, seconds=options.seconds, transfers=False))
     covered, widths = [], []
     for case in job.cases:
         long_run = estimate([each[case.id]["median_ms"] for each in long_passes]).value

@@ -26,14 +26,14 @@ from agents.worker.timing.paced import serve
 from benchmarks.measuring import verdict
 
 LENGTHS_MS = (0.02, 0.05, 0.2, 1, 5, 20)
-SERVICE_MS = 2
+SERVICE_MS = 5
 # What each load should give, in multiples of the kernel's time.
 LOADS: list[tuple[Pace, int, Any, float]] = [
-    (Pace(10, 30, "staggered", 2), 1, statistics.median, 1),
-    (Pace(9, 30, "synchronised", 2), 1, statistics.median, 5),
-    (Pace(9, 30, "synchronised", 2), 1, lambda ms: np.percentile(ms, 99), 9),
-    (Pace(12, 30, "synchronised", 2), 4, statistics.fmean, 2),
-    (Pace(10, 20, "poisson", 15), 1, statistics.fmean, 1 + 0.4 / 2 / (1 - 0.4)),  # M/D/1
+    (Pace(10, 12, "staggered", 2), 1, statistics.median, 1),
+    (Pace(9, 12, "synchronised", 2), 1, statistics.median, 5),
+    (Pace(9, 12, "synchronised", 2), 1, lambda ms: np.percentile(ms, 99), 9),
+    (Pace(12, 12, "synchronised", 2), 4, statistics.fmean, 2),
+    (Pace(10, 8, "poisson", 30), 1, statistics.fmean, 1 + 0.4 / 2 / (1 - 0.4)),  # M/D/1
 ]
 
 
@@ -95,7 +95,7 @@ def main() -> int:
         ratio = statistic(served.get("samples_ms", [np.nan])) / (multiple * SERVICE_MS)
         load = f"{pace.sources} x {pace.fps} {pace.arrivals}, batches of {limit}, within 5%"
         met.append(verdict(load, f"{ratio:.4f} of the arithmetic", abs(ratio - 1) <= 0.05))
-    kept_up = serve({1: server}, Pace(18, 30, seconds=2))["kept_up"]
+    kept_up = serve({1: server}, Pace(18, 12, seconds=2))["kept_up"]
     met.append(verdict("108% of its capacity is too much", f"kept up {kept_up}", not kept_up))
     return int(not all(met))
 

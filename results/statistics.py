@@ -87,10 +87,13 @@ def spreads(builds: Sequence[Sequence[float]]) -> tuple[float | None, float]:
 
 
 def latency_columns(
-    passes: Sequence[Sequence[float]], batch: int, builds: int = 1
+    passes: Sequence[Sequence[float]],
+    batch: int,
+    builds: int = 1,
+    medians: Sequence[float] | None = None,
 ) -> dict[str, float | int | None]:
     """With several `builds`, which the passes went round in turn, each build is one observation."""
-    medians = [float(np.median(samples)) for samples in passes]
+    medians = medians or [float(np.median(samples)) for samples in passes]
     if builds > 1:
         medians = [estimate(medians[build::builds]).value for build in range(builds)]
     latency = estimate(medians)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -22,6 +21,7 @@ from agents.worker.timing import paced
 from agents.worker.timing.copies import RoundTrip, time_copies
 from agents.worker.timing.lane import Lane
 from agents.worker.timing.loop import time_lanes
+from agents.worker.timing.stopping import pass_median
 from agents.worker.timing.telemetry import disturbance, metered, watched
 
 # A Jetson's governor raises the clocks in steps, and a step would pass for a settled timing.
@@ -122,10 +122,12 @@ def energy_pass(job: Job, workspace: Workspace) -> Outcome:
         if loaded.get("power_w") is None:
             raise StepError(loaded.get("telemetry_trouble") or "the power sensor fell silent")
         found = {
+            **loaded,
+            "starved": any(each.get("starved") for each in timed),
             "load_power_w": loaded["power_w"],
             "idle_power_w": idle["power_w"],
             "queries_per_s": sum(each["kept_per_s"] for each in timed),
-            "disturbed": disturbance(loaded) or disturbance(idle),
+            "disturbed": "shared" if disturbance(idle) == "shared" else disturbance(loaded),
         }
         return {job.cases[index].id: found}
 
@@ -141,6 +143,7 @@ def paced_pass(job: Job, workspace: Workspace) -> Outcome:
     budget, first = replace(job.budget, cold_l2=False), None
     for family in _families(job.cases):
         servers: dict[int, paced.Server] = {}
+        plain = None
         for case in family:
             with failing_alone(case, outcome):
                 # A graph holds its context's state, so each batch size has a context of its own.
@@ -151,12 +154,15 @@ def paced_pass(job: Job, workspace: Workspace) -> Outcome:
                     raise StepError("the batch size is not known")
                 lane = Lane(engine, cuda, budget)
                 servers[batch] = RoundTrip(lane)
+                plain = plain or lane.facts.get("no_graph_reason")
                 with watched(job) as readings:
                     served = paced.serve({n: s for n, s in servers.items() if n <= batch}, job.pace)
                 outcome.cases[case.id] = {
                     **asdict(job.pace),
                     **served,
-                    "power_w": readings.get("power_w"),
+                    **readings,
+                    "no_graph_reason": plain,
+                    "lacks_batches": [c.batch for c in family if c.id in outcome.case_errors],
                     "disturbed": disturbance(readings),
                 }
         if cuda:
@@ -175,7 +181,7 @@ def _families(cases: Sequence[Case]) -> list[list[Case]]:
 def _pooled(streams: list[dict[str, Any]]) -> dict[str, Any]:
     pooled = {key: value for stream in reversed(streams) for key, value in stream.items()}
     pooled["samples_ms"] = [ms for stream in streams for ms in stream["samples_ms"]]
-    pooled["median_ms"] = statistics.median(pooled["samples_ms"])
+    pooled["median_ms"] = pass_median(pooled["samples_ms"])
     for key in ("cuda_graph", "settled"):
         pooled[key] = all(stream[key] for stream in streams)
     if "queries_per_s" in pooled:

@@ -73,6 +73,9 @@ class Timing(Section):
 
     def budget(self) -> Budget:
         given = self.model_dump(exclude={"preset"}, exclude_none=True)
+        given["min_iterations"] = min(
+            self.min_iterations, self.max_iterations or self.min_iterations
+        )
         return Budget(**_PRESETS[self.preset] | given)
 
 

@@ -22,7 +22,7 @@ def explain(row: Row, found: Findings) -> tuple[str | None, list[str]]:
         each.get(series, []) for each in (found.passes, found.energy, found.paced)
     )
     conditions = [
-        *_bounds(row),
+        *_bounds(row, passes, energy),
         *_throttling(row, [*energy, *paced]),
         *_noise(row, passes),
         *_sharing(row, passes, paced),
@@ -32,7 +32,10 @@ def explain(row: Row, found: Findings) -> tuple[str | None, list[str]]:
     return names or None, [*notes, *_gaps(row, passes, energy, paced)]
 
 
-def _bounds(row: Row) -> Iterator[tuple[str, str]]:
+def _bounds(row: Row, passes: Passes, energy: Passes) -> Iterator[tuple[str, str]]:
+    for steps, figures in ((passes, "its latency and rate"), (energy, "its energy")):
+        if any(each.get("starved") for each in steps):
+            yield "enqueue-bound", f"the GPU may have waited for Python, which spoils {figures}"
     if row["enqueue_ms"] and row["enqueue_ms"] >= _ENQUEUE_SHARE * row["median_ms"]:
         cure = "a larger batch" if row["cuda_graph"] else "a CUDA graph or a larger batch"
         yield (
@@ -54,8 +57,8 @@ def _throttling(row: Row, beside: Passes) -> Iterator[tuple[str, str]]:
         yield "throttled", f"the board had {row['overcurrent_events']} over-current events"
     if reasons := row["throttle_reasons"]:
         yield "throttled", f"the GPU lowered its clocks ({reasons.replace(',', ', ')})"
-    elif any(each.get("disturbed") == "throttled" for each in beside):
-        yield "throttled", "the GPU lowered its clocks in the energy or paced passes"
+    elif any(each.get("throttle_reasons") or each.get("overcurrent_events") for each in beside):
+        yield "throttled", "the device lowered its clocks in the energy or paced passes"
 
 
 def _noise(row: Row, passes: Passes) -> Iterator[tuple[str, str]]:
@@ -100,3 +103,7 @@ def _gaps(row: Row, passes: Passes, energy: Passes, paced: Passes) -> Iterator[s
         yield f"no energy: {trouble_of(energy) or 'another program was on the device'}"
     if trouble := trouble_of(paced):
         yield f"not paced: {trouble}"
+    if row["cuda_graph"] and (reason := trouble_of(paced, "no_graph_reason")):
+        yield f"paced without a CUDA graph: {reason}"
+    if lacking := sorted({batch for each in paced for batch in each.get("lacks_batches", ())}):
+        yield f"paced without batches of {', '.join(map(str, lacking))}, so padded further"

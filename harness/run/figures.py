@@ -30,12 +30,13 @@ _COMBINED: dict[str, Callable[[list[Any]], Any]] = {
 def figures(planned: Row, found: Findings) -> Row:
     series, batch, builds = planned["series_id"], planned["batch"], len(found.builds)
     passes = found.passes[series]
-    row: Row = latency_columns([each["samples_ms"] for each in passes], batch, builds)
+    medians = [each["median_ms"] for each in passes]
+    row: Row = latency_columns([each["samples_ms"] for each in passes], batch, builds, medians)
     row |= {key: _combined(passes, key, combine) for key, combine in _COMBINED.items()}
     # Streams and devices that overlap keep a rate that no latency tells.
     rate = _combined(passes, "queries_per_s", fmean) or 1000 / row["median_ms"]
-    medians = [[each["median_ms"] for each in passes[build::builds]] for build in range(builds)]
-    row["build_spread_pct"], row["pass_spread_pct"] = spreads(medians)
+    by_build = [medians[build::builds] for build in range(builds)]
+    row["build_spread_pct"], row["pass_spread_pct"] = spreads(by_build)
     if row["h2d_ms"] is not None:
         row["host_median_ms"] = row["h2d_ms"] + row["median_ms"] + row["d2h_ms"]
         row["host_mean_ms"] = row["mean_ms"] + _combined(passes, "copies_mean_ms", fmean)

@@ -148,5 +148,5 @@ def _asked(query: Callable[..., Any], *arguments: Any) -> Any:
     """Which queries a GPU answers depends on its model, its driver and our privileges."""
     try:
         return query(*arguments)
-    except pynvml.NVMLError:
+    except Exception:  # A function that an old driver lacks raises an error of another family.
         return None

@@ -2,6 +2,7 @@ import json
 import os
 import time
 
+import pynvml
 import pytest
 
 from inventory.probe import cpu_watch, gpu_watch
@@ -84,3 +85,12 @@ def test_other_programs_on_a_cpu(tmp_path, monkeypatch, others_s, cores):
     with cpu_watch.CpuWatch(tmp_path) as watch:
         at(11, 1.5, 50.5 + others_s)
     assert watch.summary() == {"other_cores": cores}
+
+
+def test_a_function_that_the_driver_lacks_costs_only_its_own_reading(watched, monkeypatch):
+    def lacking(_):
+        raise pynvml.NVMLLibraryMismatchError("no such symbol")
+
+    monkeypatch.setattr(fake_nvml, "nvmlDeviceGetComputeRunningProcesses", lacking)
+    found = watched(fake_gpu())
+    assert (found["other_processes"], found["gpu_clock_mhz"]) == (None, 1980)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from statistics import median
 from typing import Any, Callable, Iterator, Sequence, Tuple
 
 from agents.worker.backends import Engine
@@ -16,6 +17,7 @@ _QUEUED_MS = 10.0
 _MOST_QUEUED = 64
 # Only below this can a replay end before Python has queued the next.
 _BRIEF_MS = 0.2
+_PROBES = 3
 _LONGEST_HOLD_S = 0.02
 # A replay may differ from a plain run by the order of its atomic additions, and no more.
 _REPLAY_TOLERANCE = 0.01
@@ -49,8 +51,11 @@ class Lane:
             self.flush_bytes = 2 * cuda.l2_bytes()  # Twice, as a cache does not evict in order.
             self._flush_address = cuda.allocate(self.flush_bytes)
 
-    def latencies(self, unbroken: bool = False) -> Iterator[float]:
-        """An `unbroken` stream never pauses for Python's sake, and keeps `end_ms` up to date."""
+    def latencies(self, unbroken: bool = False, lanes: int = 1) -> Iterator[float]:
+        """An `unbroken` stream never pauses for Python's sake, and keeps `end_ms` up to date.
+
+        `lanes` share this process, and so take turns at Python.
+        """
         cuda = self.cuda
         if cuda is None:
             return self._on_the_host()
@@ -59,17 +64,26 @@ class Lane:
         cuda.record(origin)
         if self._idle_s:
             return self._queued(cuda, ring[:1], origin if unbroken else None)
-        start = time.perf_counter()
-        self._enqueue(cuda, ring[0])
-        host_ms = (time.perf_counter() - start) * 1000
-        latency_ms = max(cuda.elapsed_ms(*ring[0]), 1e-3)
+        latency_ms, host_ms = self._probe(cuda, ring[0])
         # Reading an inference's events costs about as much again as queueing it.
-        outruns_python = latency_ms < min(_BRIEF_MS, 3 * host_ms)
-        if outruns_python and self.facts["cuda_graph"] and not unbroken:
-            return self._in_bursts(cuda, ring)
+        if self.facts["cuda_graph"] and latency_ms < lanes * min(_BRIEF_MS, 3 * host_ms):
+            if not unbroken:
+                return self._in_bursts(cuda, ring)
+            self.facts["starved"] = True
         self.launch()  # Untimed, so that the first start event does not wait on an idle GPU.
         depth = int(_QUEUED_MS / latency_ms) + 2
         return self._queued(cuda, ring[:depth], origin if unbroken else None)
+
+    def _probe(self, cuda: Cuda, pair: Pair) -> tuple[float, float]:
+        """Roughly how long an inference takes the GPU, and how long it takes Python to queue."""
+        latencies: list[float] = []
+        queueings = []
+        while len(latencies) < _PROBES and sum(latencies) < _PROBES * _QUEUED_MS:
+            start = time.perf_counter()
+            self._enqueue(cuda, pair)
+            queueings.append((time.perf_counter() - start) * 1000)
+            latencies.append(cuda.elapsed_ms(*pair))
+        return max(min(latencies), 1e-3), median(queueings)
 
     def _on_the_host(self) -> Iterator[float]:
         while True:
@@ -100,7 +114,10 @@ class Lane:
                 self._enqueue(cuda, pair)
             queueing_s = time.perf_counter() - start
             burst = [cuda.elapsed_ms(*pair) for pair in ring]
-            if queueing_s <= hold_s or hold_s == _LONGEST_HOLD_S:
+            if queueing_s <= hold_s:
+                yield from burst
+            elif hold_s == _LONGEST_HOLD_S:
+                self.facts["starved"] = True
                 yield from burst
             hold_s = min(1.5 * queueing_s, _LONGEST_HOLD_S)
 

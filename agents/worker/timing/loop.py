@@ -51,7 +51,7 @@ def _at_once(lanes: Sequence[Lane], budget: Budget) -> list[dict[str, Any]]:
         try:
             assert lane.cuda
             lane.cuda.use_on_this_thread()
-            latencies = lane.latencies(unbroken=True)
+            latencies = lane.latencies(unbroken=True, lanes=len(lanes))
             next(latencies)
             running.wait()
             settled = warm_up(latencies, budget)

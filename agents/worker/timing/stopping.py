@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass
-from statistics import median, stdev
+from statistics import median, median_grouped, stdev
 from typing import Any, Callable, Iterator, Sequence
 
 from agents.worker.contract import Budget
@@ -17,6 +17,7 @@ AT_THE_WIDTH, AT_THE_LIMIT, AT_THE_COUNT = "interval", "time limit", "passes"
 _PASSES_WITHOUT_GRAPHS = 5
 _MOST_KEPT = 100_000
 _DRIFT_NEEDS_S = 10
+_COARSEST_TICK_MS = 0.0011
 _WINDOW_SAMPLES, _WINDOW_GROWTH = 3, 1.5
 # Shares of the asked interval that a trend, and one pass's own error, may take.
 _TREND_SHARE, _ERROR_SHARE = 1 / 4, 1 / 3
@@ -84,6 +85,13 @@ def sample(latencies: Iterator[float], budget: Budget, now: Clock = time.monoton
                 break
             look = start + (now() - start) * _WINDOW_GROWTH
     return Sampled(kept, drawn, now() - start)
+
+
+def pass_median(samples: Sequence[float]) -> float:
+    """Between the clock's ticks. On a tick, all passes would agree, and claim no error at all."""
+    values = sorted(set(samples))
+    tick = min((high - low for low, high in zip(values, values[1:])), default=math.inf)
+    return median_grouped(samples, tick) if tick <= _COARSEST_TICK_MS else median(samples)
 
 
 def least_passes(passes: Sequence[dict[str, Any]], budget: Budget) -> int:

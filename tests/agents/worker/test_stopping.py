@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from agents.worker.contract import Budget
-from agents.worker.timing.stopping import sample, student_t, warm_up, why_enough
+from agents.worker.timing.stopping import pass_median, sample, student_t, warm_up, why_enough
 from harness.campaign.timing import Timing
 
 
@@ -109,3 +109,19 @@ def test_every_build_gets_its_passes():
 def test_the_quantiles_are_scipys():
     freedoms = [*range(1, 40), 999]
     assert list(map(student_t, freedoms)) == pytest.approx(stats.t.ppf(0.975, freedoms), rel=2e-4)
+
+
+@pytest.mark.parametrize("true_us", [20.0, 20.3, 50.7])
+def test_a_median_lies_between_the_ticks_of_a_coarse_clock(true_us):
+    tick, phases = 1.024, [n / 1000 for n in range(1000)]
+    samples = [int(phase + true_us / tick) * tick / 1000 for phase in phases]
+    assert pass_median(samples) * 1000 == pytest.approx(true_us, abs=0.1)
+    assert abs(statistics.median(samples) * 1000 - true_us) > 0.15
+
+
+def test_an_outlier_is_no_tick():
+    assert pass_median([1.0] * 99 + [30.0]) == pass_median([1.0]) == 1
+
+
+def test_a_most_below_the_usual_least_holds():
+    assert Device(1).run(Timing(max_iterations=2).budget()).drawn == 2

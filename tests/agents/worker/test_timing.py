@@ -60,3 +60,13 @@ def test_the_first_inference_is_reported_and_not_sampled(timed):
 def test_the_rate_that_energy_is_divided_by(timed):
     found = timed(Gpu(0.002), unbroken=True, warmup_s=0.05, seconds=1)
     assert found["kept_per_s"] == pytest.approx(500, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("ms", "lanes", "starved"), [(0.005, 1, True), (0.05, 1, None), (0.05, 4, True), (1, 4, None)]
+)
+def test_a_stream_that_cannot_pause_says_when_it_outruns_python(monkeypatch, ms, lanes, starved):
+    gpu = Gpu(ms / 1000).install(monkeypatch)
+    lane = Lane(gpu, gpu, Budget())
+    next(lane.latencies(unbroken=True, lanes=lanes))
+    assert lane.facts.get("starved") == starved

@@ -1,15 +1,17 @@
 """From a job's sequence of steps to its rows: real workers on the fake GPU, or scripted ones."""
 
+import contextlib
 import itertools
 import json
 import re
 import shlex
 import sys
+from dataclasses import replace
 
 import pytest
 
 from agents.cache import Cache
-from agents.sequence import Member, attempt
+from agents.sequence import Findings, Member, attempt
 from agents.steps import run_step
 from agents.worker.contract import Fault, Outcome
 from agents.worker.timing.telemetry import disturbance
@@ -138,6 +140,7 @@ def test_one_wrong_build_makes_the_row_inaccurate(measured):
     [
         ({"enqueue_ms": 0.7, "h2d_ms": 0.5, "d2h_ms": 0.4}, None),
         ({"enqueue_ms": 0.9}, "enqueue-bound"),
+        ({"starved": True}, "enqueue-bound"),
         ({"h2d_ms": 0.7, "d2h_ms": 0.4}, "transfer-bound"),
         ({"throttle_reasons": ["power cap"]}, "throttled"),
         ({"overcurrent_events": 1, "settled": False}, "throttled,noisy"),
@@ -166,6 +169,45 @@ def test_energy_with_and_without_idle_power(measured, disturbed, energy):
     assert (row["status"], row.get("paced_sources")) == ("ok", None)
     assert "not paced: it crashed" in row["notes"]
     assert ("no energy: another program" in row["notes"]) == bool(disturbed)
+
+
+def test_what_troubled_only_the_energy_or_paced_passes_is_told(measured):
+    def answering(**found):
+        return lambda job: Outcome(cases={job.cases[0].id: {"disturbed": None, **found}})
+
+    load = {"sources": 1, "fps": 1, "arrivals": "poisson"}
+    power = {"load_power_w": 700, "idle_power_w": 100, "queries_per_s": 500}
+    worker = scripted(
+        lambda *_: {"median_ms": 2},
+        energy=answering(**power, throttle_reasons=["power cap"]),
+        paced=answering(**load, kept_up=False, no_graph_reason="no room", lacks_batches=[2]),
+    )
+    [row] = measured(worker, batch_sizes=4, energy=True, paced=load, **UNCHECKED)
+    assert (row["conditions"], row["energy_mj"]) == ("throttled", 1400)
+    assert "paced without a CUDA graph: no room; paced without batches of 2" in row["notes"]
+
+
+def test_a_team_stays_in_step_when_one_member_is_built_again(tmp_path):
+    [job] = planned(models.dense(tmp_path / "m.onnx"), host(gpu()), batch_sizes=1)
+    job = prepared(job).worker_job()
+    team = [
+        Member(replace(job, device=name, cases=(replace(job.cases[0], id=name),)), Findings())
+        for name in "ab"
+    ]
+
+    def run(engine_of_b, *disturbances):
+        steps, outcome, pending = attempt(team), None, list(disturbances)
+        with contextlib.suppress(StopIteration):
+            while step := steps.send(outcome):
+                timed = {"median_ms": 1, "cuda_graph": True, "spent_s": 1}
+                timed["disturbed"] = step.name == "time" and pending and pending.pop()
+                cases = {m.cases[0].id: timed for m in (step.job, *step.job.companions)}
+                outcome = Outcome({"engine": engine_of_b * (step.job.device == "b")}, cases)
+
+    run("first", "shared", "shared")
+    run("second", "shared")
+    assert team[0].found.passes["a"] == team[1].found.passes["b"]
+    assert [member.found.repeats for member in team] == [{"a": 1}, {"b": 1}]
 
 
 def test_everything_at_once_with_real_workers(measured, cli):
