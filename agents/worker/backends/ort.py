@@ -96,6 +96,7 @@ class Session:
         options.profile_file_prefix = str(workspace.output / "profile")
         providers: list[Any] = [_CPU]
         if cuda:
+            refuse_own_stream(ort.__version__)
             if hasattr(ort, "preload_dlls"):
                 ort.preload_dlls()
             tf32 = int(job.recipe.builder.tf32)
@@ -212,6 +213,16 @@ class Session:
             refuse_cpu_work(nodes)
         matrix = [node for node in nodes.values() if _MATRIX_OPERATOR.search(node["op_name"])]
         return {"matrix_types": dict(Counter(map(_compute_type, matrix)))}
+
+
+def refuse_own_stream(version: str) -> None:
+    """Before 1.18 it takes no stream of ours, so our events would miss its work."""
+    if [int(part) for part in re.findall(r"\d+", version)[:2]] < [1, 18]:
+        raise StepError(
+            f"ONNX Runtime {version} cannot be timed on a GPU. Install onnxruntime-gpu 1.18 or "
+            "later, or use the tensorrt backend",
+            Fault.UNSUPPORTED,
+        )
 
 
 def refuse_cpu_work(nodes: dict[str, dict[str, Any]]) -> None:

@@ -12,7 +12,7 @@ from agents.cache import Cache
 from agents.host import HostSettings, describe_host
 from agents.launch import launch
 from agents.steps import run_step
-from agents.worker.backends.ort import refuse_cpu_work
+from agents.worker.backends.ort import refuse_cpu_work, refuse_own_stream
 from agents.worker.contract import Fault, StepError
 from harness.models.builtin import write_convnet
 from tests import models
@@ -109,6 +109,14 @@ def test_a_cuda_session_on_the_cpu_is_a_failure(faked, tmp_path):
     if any(each.name == "onnxruntime-gpu" for each in importlib.metadata.distributions()):
         pytest.skip("this needs the CPU build")
     assert "fell back to the CPU" in run_step("build", job, sys.executable, 60).error
+
+
+@pytest.mark.parametrize("old", ["1.9.0", "1.17.3", "1.16.0+jetson"])
+def test_an_onnx_runtime_that_ignores_our_stream_is_refused(old):
+    refuse_own_stream("1.18.0")
+    refuse_own_stream("2.0.0.dev1")
+    with pytest.raises(StepError, match=r"Install onnxruntime-gpu 1\.18"):
+        refuse_own_stream(old)
 
 
 def test_single_nodes_on_the_cpu_are_a_failure_unless_they_work_on_shapes():
