@@ -1,9 +1,13 @@
+import inspect
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from agents.worker.contract import Range
+from harness.campaign.flags import FLAGS
+from harness.cli.campaigns import plan
 from harness.models.facts import read_facts
 from harness.plan.expressions import evaluate
 from harness.plan.profiles import plan_profiles
@@ -101,6 +105,11 @@ def test_an_open_batch_is_one_with_a_warning(cli):
     result = cli("plan", models.dense("m.onnx"), "--format", "json")
     assert result.rows[0]["shapes"] == "x:1x64"
     assert "'batch' is open, so it is 1" in result.err
+
+
+def test_plan_takes_every_flag_that_sets_a_campaign():
+    taken = {f"--{name.replace('_', '-')}" for name in inspect.signature(plan).parameters}
+    assert set(FLAGS) <= taken
 
 
 @pytest.mark.parametrize(
