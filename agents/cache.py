@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any, Dict
 
 from agents.locks import locked
+from agents.paths import expand_user
 
 Facts = Dict[str, Any]
 
@@ -70,7 +71,7 @@ class Memo:
 
 def default_root() -> Path:
     if given := os.environ.get("TRTFLEET_CACHE"):
-        return Path(given).expanduser().absolute()
+        return expand_user(given).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trtfleet"
 
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from agents.cache import Bundle, digest_of
+from agents.paths import expand_user
 from harness.advise.estimates import Wanted
 from harness.advise.reading import read_traffic, sampled_traffic
 from harness.advise.sets import Box, wide_box
 from harness.advise.traffic import Traffic
 from harness.campaign.campaign import Campaign, validate
 from harness.campaign.schema import ModelSpec
-from harness.campaign.text import expand_user
 from harness.errors import InputError, unknown
 from harness.models.facts import read_facts
 from harness.plan.dimensions import Dimensions, Sizes

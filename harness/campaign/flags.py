@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from agents.paths import expand_user
 from harness.campaign.campaign import Campaign, read_campaign, validate
 from harness.campaign.schema import is_engine_file
-from harness.campaign.text import expand_user
 from harness.errors import InputError, Location
 from results.errors import ResultsError
 from results.shapes import parse_spec

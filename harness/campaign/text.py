@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import os
 import re
 import stat
 from pathlib import Path
@@ -25,10 +24,6 @@ _OTHER_FORMATS = {
 # What a copy from a web page or a chat brings along, and no editor shows.
 _INVISIBLE = str.maketrans("\xa0\u2007\u202f", "   ", "\u200b\u200e\u200f\u2060\ufeff")
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
-
-
-def expand_user(path: str) -> Path:
-    return Path(os.path.expanduser(path.replace("\0", " ")))  # noqa: PTH111  Path's raises for ~x.
 
 
 def require_file(path: Path, what: str, at: Location = ()) -> None:

@@ -111,7 +111,7 @@ def pairs(flag: str, entries: Many, example: str) -> dict[str, str]:
 def runtime_pythons(entries: Many) -> dict[str, str]:
     import shutil
 
-    from harness.campaign.text import expand_user
+    from agents.paths import expand_user
 
     pythons = {}
     for name, python in pairs("--runtime", entries, "trt10=/opt/trt10/bin/python").items():

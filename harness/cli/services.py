@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agents.paths import expand_user
 from harness.cli import options as o
 from harness.errors import InputError, NothingToDo
 
@@ -161,7 +162,6 @@ def _checked(name: str) -> str:
 
 def _start(settings: ServiceSettings, foreground: bool) -> None:
     import os
-    from pathlib import Path
 
     from harness.cluster.service import Service
     from harness.cluster.supervisor import supervise
@@ -174,7 +174,7 @@ def _start(settings: ServiceSettings, foreground: bool) -> None:
         "RAY_AUTH_TOKEN_PATH",
     ):
         if os.environ.get(variable):  # The service runs in another folder.
-            os.environ[variable] = str(Path(os.environ[variable]).expanduser().absolute())
+            os.environ[variable] = str(expand_user(os.environ[variable]).absolute())
     service = Service(settings.name)
     if foreground:
         service.prepare()

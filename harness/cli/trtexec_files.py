@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from agents.paths import expand_user
 from agents.worker.contract import CALIBRATION_CACHE_FILE, ENGINE_FILE, TIMING_CACHE_FILE
 from harness.campaign.fields import matching
 from harness.campaign.trtexec.convert import Conversion
@@ -57,7 +58,7 @@ def check_outputs(conversion: Conversion) -> None:
     for flag, name in draft.writes.items():
         if is_on_a_drive(name):
             raise InputError(f"{flag}: {name} is a Windows path. Give one on this machine")
-        _claim(flag, _expanded(name), taken)
+        _claim(flag, expand_user(name), taken)
 
 
 def write_outputs(
@@ -71,7 +72,7 @@ def write_outputs(
     complete = True
 
     def target(flag: str, row: Row) -> Path:
-        path = _expanded(draft.writes[flag])
+        path = expand_user(draft.writes[flag])
         device = re.sub(r"[^\w.-]", "-", row["device"])
         return path.with_name(f"{path.stem}.{device}{path.suffix}") if several else path
 
@@ -141,13 +142,9 @@ def _described(row: Row) -> str:
     return ", ".join(row[key] for key in ("device", "profile", "shapes") if row[key])
 
 
-def _expanded(name: str) -> Path:
-    return Path(os.path.expanduser(name))  # noqa: PTH111  Path's own raises for an unknown user.
-
-
 def _inputs(draft: Draft) -> Taken:
-    taken = [(flag, _expanded(name)) for flag, name in draft.reads]
-    if "path" in draft.model and (model := _expanded(draft.model["path"])).is_file():
+    taken = [(flag, expand_user(name)) for flag, name in draft.reads]
+    if "path" in draft.model and (model := expand_user(draft.model["path"])).is_file():
         taken += [("--onnx", path) for path in read_facts(model, ()).files.values()]  # Weights.
     return taken
 

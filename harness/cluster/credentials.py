@@ -7,6 +7,7 @@ import os
 import secrets
 from pathlib import Path
 
+from agents.paths import expand_user
 from harness.errors import InputError
 
 log = logging.getLogger("trtfleet")
@@ -16,13 +17,13 @@ _TLS_FILES = {"CA_CERT": "ca.crt", "SERVER_CERT": "node.crt", "SERVER_KEY": "nod
 
 def state_folder() -> Path:
     if given := os.environ.get("TRTFLEET_STATE"):
-        return Path(given).expanduser().absolute()
+        return expand_user(given).absolute()
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "trtfleet"
 
 
 def token_path() -> Path:
     given = os.environ.get("RAY_AUTH_TOKEN_PATH")
-    return Path(given).expanduser().absolute() if given else state_folder() / "token"
+    return expand_user(given).absolute() if given else state_folder() / "token"
 
 
 def ensure_token() -> Path:
@@ -55,7 +56,7 @@ def tls_environment() -> dict[str, str]:
     folder = os.environ.get("TRTFLEET_TLS")
     if not folder:
         return {}
-    paths = {key: Path(folder).expanduser().absolute() / name for key, name in _TLS_FILES.items()}
+    paths = {key: expand_user(folder).absolute() / name for key, name in _TLS_FILES.items()}
     for path in paths.values():
         if not path.is_file():
             raise InputError(

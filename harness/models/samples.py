@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from agents.paths import expand_user
 from agents.worker.contract import Shapes
 from agents.worker.tensors import Tensors
-from harness.campaign.text import expand_user, require_file
+from harness.campaign.text import require_file
 from harness.errors import InputError, Location, unknown
 from harness.models.facts import Facts, Input
 from results.shapes import format_shape

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from agents.paths import expand_user
 from agents.worker.contract import CALIBRATION_CACHE_FILE, ENGINE_FILE, TIMING_CACHE_FILE, Profile
 from harness.campaign.campaign import Campaign
 from harness.campaign.fields import matching
 from harness.campaign.schema import ModelSpec, Values
-from harness.campaign.text import expand_user, require_file
+from harness.campaign.text import require_file
 from harness.errors import InputError, Location, unknown
 from harness.models.convert import QUANTIZED
 from harness.models.facts import Facts, opaque_facts, read_facts
