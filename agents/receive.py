@@ -8,6 +8,9 @@ from pathlib import Path
 from agents.cache import Bundle, Cache
 from agents.locks import host_lock
 
+# A file's name, an offset in it, and the bytes there.
+Chunk = tuple[str, int, bytes]
+
 
 def missing(bundles: list[Bundle]) -> list[str]:
     cache = Cache()
@@ -32,8 +35,10 @@ def write_chunk(transfer: str, name: str, offset: int, content: bytes) -> None:
             raise
 
 
-def finish(transfer: str) -> str:
-    """Return the digest of what arrived."""
+def finish(transfer: str, last: Chunk | None) -> str:
+    """Return the digest of what arrived. With its last chunk, a small bundle takes one call."""
+    if last:
+        write_chunk(transfer, *last)
     cache = Cache()
     folder = _folder(cache, transfer)
     try:

@@ -25,7 +25,8 @@ def as_task(function: Callable[..., Any]) -> Any:
         return function(*arguments)
 
     task.__name__ = task.__qualname__ = function.__name__
-    return ray.remote(num_cpus=0, max_retries=0)(task)
+    # Task events feed Ray's dashboard, and cost the head and the submitter CPU.
+    return ray.remote(num_cpus=0, max_retries=0, enable_task_events=False)(task)
 
 
 def _gather(meeting: str, count: int) -> None:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import ray
 
 from agents import tasks
 from agents.cache import Bundle, Cache
+from agents.receive import Chunk
 from agents.worker.contract import Fault, StepError
 from harness.cluster.settings import CHUNK_BYTES, TOKEN_SHARE, device_resource
 from harness.cluster.watch import Node, Watch
@@ -23,6 +24,7 @@ class Agent:
         self.node, self._watch = node, watch
         self._delivered: set[str] = set()
         self._link = asyncio.Lock()
+        self._placed: dict[object, Any] = {}
 
     async def call(
         self,
@@ -40,7 +42,10 @@ class Agent:
         self._require_present(resources, rejoin_s)
         # More than the host has means all of it: Ray would wait for a larger host.
         memory = min(memory_bytes, self.node.memory_bytes) or None
-        reference = task.options(resources=resources, memory=memory).remote(*arguments)
+        placement = task, *resources, memory
+        if placement not in self._placed:  # Ray checks options at a sixth of a call's cost.
+            self._placed[placement] = task.options(resources=resources, memory=memory)
+        reference = self._placed[placement].remote(*arguments)
         result = asyncio.wrap_future(reference.future())
         try:
             while not (await asyncio.wait([result], timeout=1))[0]:
@@ -89,22 +94,27 @@ class Agent:
 
     async def _send(self, cache: Cache, bundle: Bundle, rejoin_s: float) -> None:
         transfer = uuid.uuid4().hex
-        for name in bundle.files:
-            try:
-                file = (cache.path(bundle) / name).open("rb")
-            except FileNotFoundError:
-                raise StepError(
-                    f"{name} has gone from the submitter's cache", Fault.FILES
-                ) from None
-            with file:
-                offset = 0
-                while (chunk := file.read(CHUNK_BYTES)) or not offset:
-                    await self.call(
-                        tasks.write_chunk, transfer, name, offset, chunk, rejoin_s=rejoin_s
-                    )
-                    offset += CHUNK_BYTES
-        if await self.call(tasks.finish_transfer, transfer, rejoin_s=rejoin_s) != bundle.digest:
+        last = None
+        for chunk in _chunks(cache, bundle):
+            if last:
+                await self.call(tasks.write_chunk, transfer, *last, rejoin_s=rejoin_s)
+            last = chunk
+        arrived = await self.call(tasks.finish_transfer, transfer, last, rejoin_s=rejoin_s)
+        if arrived != bundle.digest:
             raise StepError(f"a file was damaged on its way to {self.node.name}", Fault.FILES)
+
+
+def _chunks(cache: Cache, bundle: Bundle) -> Iterator[Chunk]:
+    for name in bundle.files:
+        try:
+            file = (cache.path(bundle) / name).open("rb")
+        except FileNotFoundError:
+            raise StepError(f"{name} has gone from the submitter's cache", Fault.FILES) from None
+        with file:
+            offset = 0
+            while (content := file.read(CHUNK_BYTES)) or not offset:
+                yield name, offset, content
+                offset += CHUNK_BYTES
 
 
 class HostGone(StepError):
