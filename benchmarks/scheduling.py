@@ -63,11 +63,13 @@ def simulate(folder: Path, devices: int, count: int, sleep_s: float) -> tuple[li
                 starting = time.monotonic()
             elif line.startswith("Measuring"):
                 first_dispatch, cpu_before = time.monotonic(), cpu_seconds()
+                psutil.cpu_times_percent()
             elif " ok" in line:
                 done += 1
                 memory += [submitter.memory_info().rss] if done >= count // 5 else []
                 if done == count:
                     elapsed, cpu = time.monotonic() - first_dispatch, cpu_seconds() - cpu_before
+                    stolen = psutil.cpu_times_percent().steal
                     break
             else:
                 print(line, end="")
@@ -78,6 +80,7 @@ def simulate(folder: Path, devices: int, count: int, sleep_s: float) -> tuple[li
     print(
         f"Before the first dispatch, Ray's workers took {first_dispatch - starting:.1f} s to start"
     )
+    print(f"While the jobs ran, the hypervisor gave {stolen:.1f}% of the CPU to other machines")
     return [
         verdict("Sleep, of device time", f"{share:.1%} of {elapsed:.1f} s", share >= 0.9),
         verdict(f"The submitter's growth from job {count // 5}", f"{growth:.1f} MB", growth < 50),
@@ -99,7 +102,13 @@ def planning_ratio(folder: Path, count: int) -> float:
             job.columns(job.measurements[0])
         return time.process_time() - start
 
-    return statistics.median(seconds(count) / seconds(count // 10) for _ in range(7))
+    def ratio() -> float:
+        # Ten small plans around the large one take as long as it does, and meet the same noise.
+        before = [seconds(count // 10) for _ in range(5)]
+        large = seconds(count)
+        return large / statistics.mean(before + [seconds(count // 10) for _ in range(5)])
+
+    return statistics.median(ratio() for _ in range(15))
 
 
 def worker_overhead(folder: Path) -> float:
