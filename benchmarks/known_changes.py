@@ -12,6 +12,7 @@ import argparse
 import json
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -127,18 +128,14 @@ def main() -> int:
     parser.add_argument("--new")
     options = parser.parse_args()
     pythons = {name: python for name in ("old", "new") if (python := getattr(options, name))}
-    with tempfile.TemporaryDirectory() as folder:
-        cluster = Cluster(Path(folder))
+    with tempfile.TemporaryDirectory() as folder, closing(Cluster(Path(folder))) as cluster:
         cluster.start_head()
-        try:
-            flags = [f"--runtime={name}={python}" for name, python in pythons.items()]
-            joined = finish(cluster.join("head", *flags))
-            assert not joined.status, joined.err
-            bench = Bench(cluster, options)
-            verdicts = [met for part in options.parts for met in PARTS[part](bench)]
-            return int(not all(verdicts))
-        finally:
-            cluster.close()
+        flags = [f"--runtime={name}={python}" for name, python in pythons.items()]
+        joined = finish(cluster.join("head", *flags))
+        assert not joined.status, joined.err
+        bench = Bench(cluster, options)
+        verdicts = [met for part in options.parts for met in PARTS[part](bench)]
+    return int(not all(verdicts))
 
 
 if __name__ == "__main__":

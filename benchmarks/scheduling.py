@@ -21,6 +21,7 @@ from pathlib import Path
 import psutil
 
 from agents.steps import run_step
+from benchmarks.measuring import verdict
 from harness.plan.jobs import plan_jobs
 from harness.plan.model import resolve_models
 from tests import jobs, models
@@ -29,11 +30,6 @@ from tests.commands import fake_gpu, finish, with_gpus, write_campaign
 
 STEPS_PER_JOB = 5  # A build, a check and three passes.
 DEVICES_PER_HOST = 8
-
-
-def verdict(what: str, figure: str, met: bool) -> bool:
-    print(f"{what}: {figure} ({'met' if met else 'MISSED'})", flush=True)
-    return met
 
 
 def simulate(folder: Path, devices: int, count: int, sleep_s: float) -> tuple[list[bool], float]:
