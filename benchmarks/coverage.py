@@ -2,7 +2,8 @@
 
     python -m benchmarks.coverage resnet50.onnx --dim height=224 width=224
 
-The long run is passes of its own, two after each measurement, of 0.5 s at each shape.
+The long run is passes of its own, one after each measurement, of 0.5 s at each shape. Its own
+error counts against us.
 """
 
 from __future__ import annotations
@@ -22,8 +23,7 @@ def main() -> int:
     engine = measuring.built(job)
     for _ in range(options.repeats):
         runs.append(found := measuring.measure(job, found))
-        for _ in range(2):  # The long run's own error counts against us, so it has to be small.
-            long_passes.append(measuring.one_pass(engine, seconds=options.seconds, transfers=False))
+        long_passes.append(measuring.one_pass(engine, seconds=options.seconds, transfers=False))
     covered, widths = [], []
     for case in job.cases:
         long_run = estimate([each[case.id]["median_ms"] for each in long_passes]).value

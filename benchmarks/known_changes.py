@@ -10,12 +10,14 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from agents.cache import Cache
 from benchmarks.measuring import verdict
 from tests.clusters import Cluster
 from tests.commands import Result, finish
@@ -106,9 +108,10 @@ def advise(bench: Bench) -> list[bool]:
     traffic = campaign.with_name("lengths.csv")
     lines = [f"8,{length},{count}" for length, count in LENGTHS.items()]
     traffic.write_text("\n".join(["batch,sequence,count", *lines]))
-    options = bench.measure("advise", campaign, "--traffic", traffic).rows
+    budget = ("--max-builds", bench.options.max_builds)
+    options = bench.measure("advise", campaign, "--traffic", traffic, *budget).rows
     [chosen] = [each for each in options if each["recommended"]]
-    print(json.dumps(chosen, indent=2))
+    print(json.dumps(options, indent=2))
     error, ratio = chosen["prediction_error"], chosen["measured_to_wide"]
     gain = f"it takes {ratio:.3f} of one wide profile's time" if ratio else "no gain was measured"
     figure = f"{error:+.2%}; {gain}"
@@ -124,11 +127,17 @@ def main() -> int:
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--store", type=Path, default=Path("trtfleet-store"))
     parser.add_argument("--devices", default="device=*/gpu0")
+    parser.add_argument("--max-builds", type=int, default=16)
     parser.add_argument("--old")
     parser.add_argument("--new")
     options = parser.parse_args()
     pythons = {name: python for name in ("old", "new") if (python := getattr(options, name))}
-    with tempfile.TemporaryDirectory() as folder, closing(Cluster(Path(folder))) as cluster:
+    # With the host's own locks, it takes turns at the GPU with any other run.
+    host = {"TRTFLEET_CACHE": str(Cache().root), "TRTFLEET_LOCKS": os.getenv("TRTFLEET_LOCKS", "")}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Cluster(Path(folder), env=host)) as cluster,
+    ):
         cluster.start_head()
         flags = [f"--runtime={name}={python}" for name, python in pythons.items()]
         joined = finish(cluster.join("head", *flags))
