@@ -52,11 +52,13 @@ def probe() -> dict[str, Any] | None:
     trt = _import()
     if trt is None:
         return None
+    edition = "-rtx" if trt.__name__ == "tensorrt_rtx" else ""
+    # RTX takes its precision from the graph, though 1.4 still lists the flags.
+    flags = () if edition else ("FP16", "BF16", "INT8")
     present = {
         "strongly_typed": hasattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED"),
-        **{f"flag_{flag}": hasattr(trt.BuilderFlag, flag) for flag in ("FP16", "BF16", "INT8")},
+        **{f"flag_{flag}": hasattr(trt.BuilderFlag, flag) for flag in flags},
     }
-    edition = "-rtx" if trt.__name__ == "tensorrt_rtx" else ""
     features = [name for name, found in present.items() if found]
     return {"version": trt.__version__ + edition, "features": features}
 
