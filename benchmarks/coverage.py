@@ -2,8 +2,8 @@
 
     python -m benchmarks.coverage resnet50.onnx --dim height=224 width=224
 
-The long run is passes of its own, one after each measurement, of 0.5 s at each shape. Its own
-error counts against us.
+The long run is passes of its own, after every other measurement, of 0.5 s at each shape. Its
+own error counts against us.
 """
 
 from __future__ import annotations
@@ -21,9 +21,10 @@ def main() -> int:
     options = measuring.parse_options(__doc__, BATCHES, repeats=10, seconds=0.5)
     job, found, runs, long_passes = measuring.worker_job(options), None, [], []
     engine = measuring.built(job)
-    for _ in range(options.repeats):
+    for repeat in range(options.repeats):
         runs.append(found := measuring.measure(job, found))
-        long_passes.append(measuring.one_pass(engine, seconds=options.seconds, transfers=False))
+        if not repeat % 2:
+            long_passes.append(measuring.one_pass(engine, seconds=options.seconds, transfers=False))
     covered, widths = [], []
     for case in job.cases:
         long_run = estimate([each[case.id]["median_ms"] for each in long_passes]).value
@@ -35,6 +36,8 @@ def main() -> int:
         held = sum(covered[-len(runs) :])
         print(f"batch {case.batch}: {long_run:.4f} ms, ours {ratio:.4f} of it, held by {held}")
     share, width = statistics.fmean(covered), statistics.median(widths)
+    counts = [len(passes) for run in runs for passes in run.passes.values()]
+    print(f"{min(counts)} to {max(counts)} passes, {statistics.fmean(counts):.1f} on average")
     met = [
         measuring.verdict(
             "at least 90% hold it", f"{sum(covered)} of {len(covered)}", share >= 0.9

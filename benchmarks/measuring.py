@@ -36,6 +36,7 @@ def parse_options(description: str | None, batches: Sequence[int], **more: float
     parser.add_argument("--dim", nargs="*", default=[], metavar="NAME=SIZE")
     parser.add_argument("--precision", default="fp16")
     parser.add_argument("--device", default="gpu0")
+    parser.add_argument("--exact", action="store_true", help="one engine, a profile for each shape")
     parser.add_argument("--preset", default="default", help="its interval is always set to 1%%")
     for name, default in more.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
@@ -44,9 +45,11 @@ def parse_options(description: str | None, batches: Sequence[int], **more: float
 
 def campaign_of(options: Any) -> dict[str, Any]:
     dims = {"batch": options.batches, **dict(entry.split("=") for entry in options.dim)}
+    model = {"path": str(options.model.absolute()), "dims": dims}
+    exact = {"profiles": "per-shape", "engines": "multi-profile"} if options.exact else {}
     return {
         "name": "benchmark",
-        "models": [{"path": str(options.model.absolute()), "dims": dims}],
+        "models": [model | exact],
         "timing": {"preset": options.preset, "interval_pct": 1, "limit_s": 10},
         "precisions": [options.precision],
         "devices": [f"device=*/{options.device}"],

@@ -24,6 +24,7 @@ from tests.clusters import Cluster
 from tests.commands import finish
 
 BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+SHOWN = ("batch", "median_ms", "passes", "stopped_by", "load_s", "first_inference_ms")
 TRTEXEC = {"warmup_s": 0.2, "seconds": 3, "min_iterations": 10}
 
 
@@ -54,26 +55,36 @@ def ours(cluster: Cluster, campaign: Path) -> tuple[float, float, list[dict[str,
     return cold_s, warm_s, warm.rows
 
 
+def caches_in(folder: Path) -> dict[str, str]:
+    """The driver has a cache of kernels too."""
+    return {"TRTFLEET_CACHE": str(folder / "cache"), "CUDA_CACHE_PATH": str(folder / "driver")}
+
+
+def their_seconds(options: Any, caches: Path) -> float:
+    os.environ.update(caches_in(caches))
+    job = measuring.worker_job(options)
+    return timed(lambda: as_trtexec(job))[0]
+
+
+def compared(ours_s: float, theirs_s: float) -> str:
+    return f"{ours_s:.1f} s against {theirs_s:.1f} s, {ours_s / theirs_s:.3f}"
+
+
 def main() -> int:
     options = measuring.parse_options(__doc__, BATCHES)
     with tempfile.TemporaryDirectory() as name:
-        campaign = Path(name) / "campaign.json"
+        folder = Path(name)
+        campaign = folder / "campaign.json"
         campaign.write_text(json.dumps(measuring.campaign_of(options)))
-        cold_s, warm_s, rows = ours(Cluster(Path(name)), campaign)
-        os.environ["TRTFLEET_CACHE"] = f"{name}/trtexec"
-        job = measuring.worker_job(options)
-        their_cold_s, _ = timed(lambda: as_trtexec(job))
-        measuring.built(job)
-        their_warm_s, _ = timed(lambda: as_trtexec(job))
-    for row in rows:
-        print(*(f"{key} {row[key]}" for key in ("batch", "median_ms", "passes", "stopped_by")))
-    print(f"cold: {cold_s:.1f} s against {their_cold_s:.1f} s, {cold_s / their_cold_s:.3f}")
-    narrow = sum(row["stopped_by"] == "interval" for row in rows)
-    figure = f"{warm_s:.1f} s against {their_warm_s:.1f} s, {warm_s / their_warm_s:.3f}"
-    met = [
-        measuring.verdict("warm, at most 1/3", figure, warm_s <= their_warm_s / 3),
-        measuring.verdict("to ±1%", f"{narrow} of {len(rows)} shapes", narrow == len(rows)),
-    ]
+        cold_s, warm_s, rows = ours(Cluster(folder, env=caches_in(folder)), campaign)
+        for row in rows:
+            print(*(f"{key} {row[key]}" for key in SHOWN))
+        narrow = sum(row["stopped_by"] == "interval" for row in rows)
+        met = [measuring.verdict("to ±1%", f"{narrow} of {len(rows)} shapes", narrow == len(rows))]
+        theirs_s = their_seconds(options, folder)
+        figure = compared(warm_s, theirs_s)
+        met.append(measuring.verdict("warm, at most 1/3", figure, warm_s <= theirs_s / 3))
+        print(f"cold: {compared(cold_s, their_seconds(options, folder / 'cold'))}")
     return int(not all(met))
 
 

@@ -1,5 +1,7 @@
 """A simulated GPU and its host, each with a clock. Calls cost host time, and work runs in order."""
 
+from functools import partial
+
 import numpy as np
 
 from agents.worker.timing import copies, lane, loop, stopping
@@ -24,7 +26,7 @@ class Gpu:
         for module in (lane, copies):
             monkeypatch.setattr(module, "time", self)
         for rule in (stopping.warm_up, stopping.sample):
-            monkeypatch.setattr(loop, rule.__name__, lambda *a, rule=rule: rule(*a, self.monotonic))
+            monkeypatch.setattr(loop, rule.__name__, partial(rule, now=self.monotonic))
         return self
 
     def monotonic(self):

@@ -163,6 +163,7 @@ class Budget:
     interval_pct: float = 1
     limit_s: float = 10
     energy_s: float = 4
+    lead_in_s: float = 0.25
     window_s: float = 0.03
     max_warmup_s: float = 1
     min_seconds: float = 0.1
@@ -174,7 +175,7 @@ class Budget:
     @property
     def most_s(self) -> float:
         """The longest that a pass takes at one shape, slow inferences aside."""
-        warmup = self.max_warmup_s if self.warmup_s is None else self.warmup_s
+        warmup = self.lead_in_s + self.max_warmup_s if self.warmup_s is None else self.warmup_s
         sampling = self.max_seconds if self.seconds is None else self.seconds
         return warmup + sampling + self.idle_s * (self.min_iterations + 3)
 

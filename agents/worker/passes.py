@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -77,12 +78,15 @@ def time_pass(job: Job, workspace: Workspace) -> Outcome:
             max_warmup_s=max(budget.max_warmup_s, _GOVERNOR_WARMUP_S),
         )
     rig = _Rig(job, workspace)
-    start_share_s = (time.monotonic() - began) / len(job.cases)
+    start_share_s, last_busy = (time.monotonic() - began) / len(job.cases), -math.inf
 
     def measure(index: int) -> dict[str, dict[str, Any]]:
+        nonlocal last_busy
         start, lanes = time.monotonic(), rig.lanes(index, budget)
         with watched(job) as readings:
-            timed = time_lanes(lanes, budget)
+            rested_s = time.monotonic() - last_busy if rig.cudas[0] else 0
+            timed = time_lanes(lanes, budget, rested_s=rested_s)
+        last_busy = time.monotonic()
         alone = len(lanes) == 1 and timed[0]["cuda_graph"] and not budget.idle_s
         shared = {
             **readings,

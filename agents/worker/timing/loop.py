@@ -23,15 +23,16 @@ def collector_off() -> Iterator[None]:
 
 
 def time_lanes(
-    lanes: Sequence[Lane], budget: Budget, unbroken: bool = False
+    lanes: Sequence[Lane], budget: Budget, unbroken: bool = False, rested_s: float = 0
 ) -> list[dict[str, Any]]:
     """Several lanes run at once, and each then reports the rate that it kept on the GPU's clock."""
     with collector_off():
         if len(lanes) == 1:
             latencies = lanes[0].latencies(unbroken)
-            timed = [_described(warm_up(latencies, budget), sample(latencies, budget))]
+            settled = warm_up(latencies, budget, rested_s=rested_s)
+            timed = [_described(settled, sample(latencies, budget))]
         else:
-            timed = _at_once(lanes, budget)
+            timed = _at_once(lanes, budget, rested_s)
     return [{**lane.facts, **each} for lane, each in zip(lanes, timed)]
 
 
@@ -44,7 +45,7 @@ def _described(settled: bool, sampled: Sampled) -> dict[str, Any]:
     }
 
 
-def _at_once(lanes: Sequence[Lane], budget: Budget) -> list[dict[str, Any]]:
+def _at_once(lanes: Sequence[Lane], budget: Budget, rested_s: float) -> list[dict[str, Any]]:
     sampling, running = set(lanes), threading.Barrier(len(lanes))
 
     def run(lane: Lane) -> dict[str, Any]:
@@ -54,7 +55,7 @@ def _at_once(lanes: Sequence[Lane], budget: Budget) -> list[dict[str, Any]]:
             latencies = lane.latencies(unbroken=True, lanes=len(lanes))
             next(latencies)
             running.wait()
-            settled = warm_up(latencies, budget)
+            settled = warm_up(latencies, budget, rested_s=rested_s)
             start_ms = lane.end_ms
             sampled = sample(latencies, budget)
         except BaseException:

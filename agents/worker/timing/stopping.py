@@ -41,15 +41,19 @@ class Sampled:
         return 100 * (median(self.samples_ms[-tenth:]) / median(self.samples_ms[:tenth]) - 1)
 
 
-def warm_up(latencies: Iterator[float], budget: Budget, now: Clock = time.monotonic) -> bool:
+def warm_up(
+    latencies: Iterator[float], budget: Budget, now: Clock = time.monotonic, rested_s: float = 0
+) -> bool:
     """Discard latencies until three windows in a row agree. False if they still trend at the limit.
 
-    Windows grow while they disagree, so that a slow ramp does not pass for a level.
+    Windows grow while they disagree, so that a slow ramp does not pass for a level. A GPU that
+    has rested comes back in flat steps, which would: so it first runs for as long as it rested.
     """
-    if budget.warmup_s is not None:
-        end = now() + budget.warmup_s
-        while now() < end:
-            next(latencies)
+    fixed_s = budget.warmup_s
+    end = now() + (min(rested_s, budget.lead_in_s) if fixed_s is None else fixed_s)
+    while now() < end:
+        next(latencies)
+    if fixed_s is not None:
         return True
     end, length = now() + budget.max_warmup_s, budget.window_s
     windows: list[list[float]] = []

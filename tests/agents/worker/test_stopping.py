@@ -23,9 +23,9 @@ class Device:
         self.seconds += ms / 1000
         return ms
 
-    def run(self, budget=None, **settings):
+    def run(self, budget=None, rested_s=0, **settings):
         budget = budget or Budget(**settings)
-        self.settled = warm_up(self, budget, lambda: self.seconds)
+        self.settled = warm_up(self, budget, lambda: self.seconds, rested_s)
         self.warmup_s = self.seconds
         return sample(self, budget, lambda: self.seconds)
 
@@ -48,6 +48,24 @@ def test_a_steady_device_is_done_in_a_fifth_of_a_second():
 def test_warm_up_outlasts_a_ramp(excess, time_constant_s):
     device = Device(lambda at: 1 + excess * math.exp(-at / time_constant_s), noise=0.002)
     assert statistics.median(device.run().samples_ms) == pytest.approx(1, abs=0.005)
+
+
+def test_the_flat_steps_of_a_rested_gpu_are_not_taken_for_its_level():
+    def h100(at):
+        return 1.033 if at < 0.18 else 1.008 if at < 0.28 else 1
+
+    assert Device(h100).run().samples_ms[0] == 1.033
+    assert set(Device(h100).run(rested_s=math.inf).samples_ms) == {1}
+
+
+@pytest.mark.parametrize(
+    ("rested_s", "settings", "warmup_s"),
+    [(0.02, {}, 0.11), (5, {}, 0.34), (5, {"warmup_s": 0.1}, 0.1)],
+)
+def test_the_lead_in_follows_the_rest_unless_warm_up_is_fixed(rested_s, settings, warmup_s):
+    device = Device(0.5)
+    device.run(rested_s=rested_s, **settings)
+    assert device.warmup_s == pytest.approx(warmup_s, abs=0.003)
 
 
 def test_a_trend_that_never_ends_is_reported():

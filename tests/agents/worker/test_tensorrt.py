@@ -3,12 +3,14 @@
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from agents.cache import Cache
 from agents.steps import run_step
+from agents.worker.backends.trt import library
 from agents.worker.backends.trt.placement import check_prebuilt_placement, count_placements
 from agents.worker.contract import Fault, StepError
 from tests import models
@@ -278,3 +280,22 @@ def test_with_no_flag_the_builder_may_still_choose_types(faked, convnet):
     built = build(job)
     assert (settings_of(built)["flags"], settings_of(built)["strongly_typed"]) == (["TF32"], False)
     assert worst_error(later("check", job, built)) < 0.002
+
+
+@pytest.mark.parametrize(("module", "flags"), [("tensorrt", True), ("tensorrt_rtx", False)])
+def test_the_flags_that_rtx_still_lists_set_no_precision(monkeypatch, module, flags):
+    listing = SimpleNamespace(
+        __name__=module,
+        __version__="1.4",
+        BuilderFlag=SimpleNamespace(FP16=0, INT8=1),
+        NetworkDefinitionCreationFlag=SimpleNamespace(STRONGLY_TYPED=1),
+    )
+    monkeypatch.setattr(library, "_import", lambda: listing)
+    assert library.probe()["features"] == ["strongly_typed"] + ["flag_FP16", "flag_INT8"] * flags
+
+
+def test_a_pass_starts_with_the_lead_in(faked, convnet):
+    job = for_worker(convnet, faked(), batch_sizes=2)
+    budget = replace(job.budget, warmup_s=None, lead_in_s=1.5)
+    [case] = all_steps(replace(job, budget=budget))[2].cases.values()
+    assert case["spent_s"] > 1.5
