@@ -12,7 +12,7 @@ import statistics
 import sys
 
 from benchmarks import measuring
-from results.statistics import estimate
+from results.statistics import estimate, reported
 
 BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 
@@ -28,7 +28,7 @@ def main() -> int:
     covered, widths = [], []
     for case in job.cases:
         long_run = estimate([each[case.id]["median_ms"] for each in long_passes]).value
-        ours = [estimate([each["median_ms"] for each in run.passes[case.id]]) for run in runs]
+        ours = [reported([each["median_ms"] for each in run.passes[case.id]]) for run in runs]
         ends = [each.interval() for each in ours]
         covered += [low <= long_run <= high for low, high in ends]
         widths += [high / each.value - 1 for each, (_, high) in zip(ours, ends, strict=True)]

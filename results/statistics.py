@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from scipy.special import stdtrit
 
 # A percentile is reported only when this many samples lie beyond it.
 _TAIL_SAMPLES = 3
+# A GPU's passes can agree to 0.01%, while all of them lie 0.1% off its level over minutes.
+NARROWEST_PCT = 0.25
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,15 @@ def estimate(medians: Sequence[float]) -> Estimate:
     logs, count = np.log(medians), len(medians)
     variance = float(logs.var(ddof=1)) / count if count > 1 else 0.0
     return Estimate(float(logs.mean()), variance, count - 1)
+
+
+def reported(medians: Sequence[float]) -> Estimate:
+    """As `estimate`, but never surer than the drift that successive passes share allows."""
+    own = estimate(medians)
+    if own.freedom < 1:
+        return own
+    least_error = math.log1p(NARROWEST_PCT / 100) / float(stdtrit(own.freedom, 0.975))
+    return replace(own, variance=max(own.variance, least_error**2))
 
 
 def estimate_from_row(median: float, high: float | None, passes: int | None) -> Estimate:
@@ -96,7 +107,7 @@ def latency_columns(
     medians = medians or [float(np.median(samples)) for samples in passes]
     if builds > 1:
         medians = [estimate(medians[build::builds]).value for build in range(builds)]
-    latency = estimate(medians)
+    latency = reported(medians)
     low, high = latency.interval()
     pooled = np.concatenate(passes)
     # Each pass weighs the same here too, though a fast one fits in more iterations.

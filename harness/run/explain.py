@@ -8,11 +8,14 @@ from agents.sequence import Findings
 from agents.worker.timing.stopping import AT_THE_LIMIT, AT_THE_WIDTH
 from harness.run.figures import Passes, budget_of, trouble_of
 from results.schema import Row
+from results.statistics import NARROWEST_PCT
 
 # trtexec warns at the same share.
 _ENQUEUE_SHARE = 0.8
 # With a fixed number of passes no width was promised, so only this much is called noisy.
 _NOISY_PCT = 10
+# A pass this long spans several swings of a power-capped GPU's clock.
+_PAST_THE_SWINGS_S = 1
 
 
 def explain(row: Row, found: Findings) -> tuple[str | None, list[str]]:
@@ -57,6 +60,14 @@ def _throttling(row: Row, beside: Passes) -> Iterator[tuple[str, str]]:
         yield "throttled", f"the board had {row['overcurrent_events']} over-current events"
     if reasons := row["throttle_reasons"]:
         yield "throttled", f"the GPU lowered its clocks ({reasons.replace(',', ', ')})"
+        budget = budget_of(row)
+        sampled_s = budget.min_seconds if budget.seconds is None else budget.seconds
+        if "power cap" in reasons and sampled_s < _PAST_THE_SWINGS_S:
+            yield (
+                "throttled",
+                "at the power cap, short passes can be 2% off whatever their interval says, so "
+                "try --preset thorough",
+            )
     elif any(each.get("throttle_reasons") or each.get("overcurrent_events") for each in beside):
         yield "throttled", "the device lowered its clocks in the energy or paced passes"
 
@@ -69,7 +80,7 @@ def _noise(row: Row, passes: Passes) -> Iterator[tuple[str, str]]:
             f"the time limit of {budget.limit_s:g} s came before the asked "
             f"±{budget.interval_pct:g}%, so quiet the host or raise timing.limit_s",
         )
-    elif row["builds"] > 1 and width > budget.interval_pct:
+    elif row["builds"] > 1 and width > max(budget.interval_pct, NARROWEST_PCT + 1e-9):
         yield (
             "noisy",
             f"{row['builds']} builds do not reach the asked ±{budget.interval_pct:g}%, so raise "
@@ -93,6 +104,8 @@ def _sharing(row: Row, passes: Passes, paced: Passes) -> Iterator[tuple[str, str
 
 
 def _gaps(row: Row, passes: Passes, energy: Passes, paced: Passes) -> Iterator[str]:
+    if budget_of(row).interval_pct < NARROWEST_PCT:
+        yield f"no interval is narrower than ±{NARROWEST_PCT}%, since passes drift together"
     if reason := trouble_of(passes, "no_graph_reason"):
         yield f"timed without a CUDA graph, so launch overhead is included: {reason}"
     if trouble := trouble_of(passes, "telemetry_trouble"):

@@ -31,3 +31,15 @@ def test_several_builds_are_the_evidence_in_place_of_the_passes(builds, passes):
     row = {"median_ms": made.value, "median_high_ms": made.interval()[1]}
     found = latency_of(row | {"builds": builds, "passes": passes})
     assert (found.variance, found.freedom) == (pytest.approx(made.variance), 2)
+
+
+@pytest.mark.parametrize("medians", [[2.0, 2.0, 2.0], [2.0, 2.0001, 1.9999, 2.0, 2.0]])
+def test_passes_that_agree_closely_leave_room_for_the_drift_that_they_share(medians):
+    columns = latency_columns([[m] for m in medians], 1)
+    ends = [columns["median_low_ms"], columns["median_high_ms"]]
+    assert ends == pytest.approx([2 / 1.0025, 2 * 1.0025])
+    assert latency_of(columns | {"builds": 1}).interval() == pytest.approx(ends)
+
+
+def test_one_pass_has_no_interval():
+    assert latency_columns([[2.0, 2.1]], 1)["median_high_ms"] is None

@@ -154,6 +154,34 @@ def test_a_row_explains_itself(measured, found, conditions):
     assert set(filter(None, (conditions or "").split(","))) <= set(said)
 
 
+@pytest.mark.parametrize(
+    ("reason", "timing", "warned"),
+    [
+        ("power cap", {}, True),
+        ("power cap", {"seconds": 0.5}, True),
+        ("power cap", {"seconds": 3}, False),
+        ("power cap", {"preset": "thorough"}, False),
+        ("temperature", {}, False),
+    ],
+)
+def test_short_passes_at_the_power_cap_are_not_to_be_trusted(
+    measured, monkeypatch, reason, timing, warned
+):
+    monkeypatch.setitem(BRIEF, "seconds", None)
+    worker = scripted(lambda *_: {"median_ms": 1, "throttle_reasons": [reason]})
+    [row] = measured(worker, batch_sizes=1, timing=timing, **UNCHECKED)
+    assert ("can be 2% off" in row["notes"]) == warned
+
+
+@pytest.mark.parametrize("rebuilds", [1, 2])
+def test_an_interval_below_the_floor_is_explained_and_not_blamed_on_noise(measured, rebuilds):
+    worker = scripted(lambda *_: {"median_ms": 1})
+    timing = {"interval_pct": 0.1}
+    [row] = measured(worker, batch_sizes=1, timing=timing, rebuilds=rebuilds, **UNCHECKED)
+    assert (row["median_high_ms"], row["conditions"]) == (pytest.approx(1.0025), None)
+    assert "no interval is narrower than ±0.25%" in row["notes"]
+
+
 @pytest.mark.parametrize(("disturbed", "energy"), [(None, (600, 400)), ("shared", (None, None))])
 def test_energy_with_and_without_idle_power(measured, disturbed, energy):
     found = {"load_power_w": 300, "idle_power_w": 100, "queries_per_s": 500, "disturbed": disturbed}
