@@ -7,13 +7,10 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-import psutil
-
 from agents.cache import default_root
 from agents.version import code_version
-from inventory import probe
+from harness.memory import usable_memory
 from inventory.devices import Device, Host
-from inventory.probe.cgroups import memory_limit
 
 LOOPBACK = "127.0.0.1"
 QUIET = {
@@ -76,7 +73,7 @@ def node_arguments(host: Host | None, address: str, memory_gb: float | None = No
     resources = dict.fromkeys(devices, 1)
     resources |= {host_resource(host.name): 1} if host else {}
     resources[_VERSION_PREFIX + code_version()] = 1
-    memory = memory_gb * 2**30 if memory_gb else _usable_memory() * _MEMORY_FOR_BUILDS
+    memory = memory_gb * 2**30 if memory_gb else usable_memory() * _MEMORY_FOR_BUILDS
     return [
         "--block",
         f"--memory={int(memory)}",
@@ -89,12 +86,6 @@ def node_arguments(host: Host | None, address: str, memory_gb: float | None = No
         f"--object-store-memory={_OBJECT_STORE_BYTES}",
         f"--resources={json.dumps(resources)}",
     ]
-
-
-def _usable_memory() -> int:
-    """psutil tells the machine's, also in a container that may use less."""
-    total = psutil.virtual_memory().total
-    return min(total, memory_limit(probe.ROOT) or total)
 
 
 def head_arguments(port: int) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,9 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from agents.worker.contract import Shape, Shapes
+from agents.worker.contract import Fault, Shape, Shapes, StepError
 from agents.worker.tensors import Tensors, fit
 from harness.campaign.schema import Values
+from harness.memory import free_memory
 from harness.models.facts import Facts, Input
 from harness.models.samples import Sample
 
@@ -21,6 +23,8 @@ from harness.models.samples import Sample
 DISTINCT_ROWS = 8
 _CALIBRATION_ROWS = 64
 _GENERATED_BATCHES = 8
+_DRAWN_BYTES = 8  # NumPy draws most values in 64 bits, and they are then cast.
+_ALWAYS_FITS = 2**24
 _MASK = re.compile(r"mask", re.IGNORECASE)
 _LENGTH = re.compile(r"length|(^|_)lens?$", re.IGNORECASE)
 
@@ -100,12 +104,26 @@ class Feeder:
         }
 
     def _generated(self, shapes: Shapes, stream: int) -> Tensors:
+        self._require_memory(shapes)
         return {
             each.name: np.asarray(
                 self._generate(each, shapes, np.random.default_rng([self.seed, stream, index]))
             ).astype(each.dtype)
             for index, each in enumerate(self.facts.inputs)
         }
+
+    def _require_memory(self, shapes: Shapes) -> None:
+        """Linux would grant the memory, and then kill the submitter for using it."""
+        needed = sum(
+            math.prod(_tensor_shape(each, shapes)) * (_DRAWN_BYTES + np.dtype(each.dtype).itemsize)
+            for each in self.facts.inputs
+        )
+        if needed > _ALWAYS_FITS and needed > (free := free_memory()):
+            raise StepError(
+                f"making the inputs takes up to {needed / 2**30:.1f} GiB, and the submitting host "
+                f"has {free / 2**30:.1f} GiB free. Give smaller sizes, or use a larger host",
+                Fault.MEMORY,
+            )
 
     def _generate(self, each: Input, shapes: Shapes, random: np.random.Generator) -> Any:
         shape, kind = _tensor_shape(each, shapes), np.dtype(each.dtype).kind

@@ -28,6 +28,7 @@ from results.shapes import format_spec
 log = logging.getLogger("trtfleet")
 
 WHOLE_MODULE = "whole module"
+_Places = dict[str, list[Place]]
 
 
 @dataclass(frozen=True)
@@ -112,15 +113,20 @@ class PlannedJob:
 def plan_jobs(
     campaign: Campaign, models: Sequence[Model], hosts: Sequence[Host]
 ) -> list[PlannedJob]:
-    jobs: list[PlannedJob] = []
-    total = 0
-    for model in models:
+    placed, total = [], 0
+    for model in models:  # Counted before any job is made, which is slow.
         with campaign.blaming(model.index):
-            for job in _jobs_of(model, hosts):
-                jobs.append(job)
-                total += len(job.measurements)
-                if total > MOST_MEASUREMENTS:
-                    raise InputError(f"the plan passes {MOST_MEASUREMENTS} measurements; split it")
+            groups, modules = _places_of(model.spec, hosts)
+            placed.append((model, groups, modules))
+            places = len(groups) + sum(map(len, modules.values()))
+            shapes = sum(len(each.shapes) for each in model.profiles)
+            total += places * len(model.precisions) * shapes
+            if total > MOST_MEASUREMENTS:
+                raise InputError(f"the plan passes {MOST_MEASUREMENTS} measurements; split it")
+    jobs: list[PlannedJob] = []
+    for model, groups, modules in placed:
+        with campaign.blaming(model.index):
+            jobs += _jobs_of(model, groups, modules)
     return [job for team in teams(_with_exclusions(campaign, jobs)) for job in _as_one(team)]
 
 
@@ -143,17 +149,22 @@ def _as_one(team: list[PlannedJob]) -> list[PlannedJob]:
     return team
 
 
-def _jobs_of(model: Model, hosts: Sequence[Host]) -> Iterator[PlannedJob]:
-    spec = model.spec
+def _places_of(spec: ModelSpec, hosts: Sequence[Host]) -> tuple[_Places, _Places]:
+    """The groups of alike places, and the whole modules."""
     groups = find_places(spec, hosts)
     selected = [places[0] for places in groups.values()]
     _warn_of_unused(spec, selected)
+    return groups, find_modules(spec, hosts, selected) if spec.whole_module else {}
+
+
+def _jobs_of(model: Model, groups: _Places, modules: _Places) -> Iterator[PlannedJob]:
     for where, places in groups.items():
         for precision, timed in itertools.product(model.precisions, _engines(model, places[0])):
             yield _job(model, precision, timed, where, places)
-    for module, members in find_modules(spec, hosts, selected).items() if spec.whole_module else ():
+    for module, members in modules.items():
         for precision, exact in itertools.product(model.precisions, _exact(model)):
-            team = digest_of([spec.name, module, precision, exact.profile.name, exact.shapes])
+            name = model.spec.name
+            team = digest_of([name, module, precision, exact.profile.name, exact.shapes])
             for place in members:
                 job = _job(model, precision, [exact], f"{module} {place.device.name}", [place])
                 yield replace(job, team=team)

@@ -139,6 +139,8 @@ class Preparer:
                     self._done[key] = make()
             except StepError as error:
                 self._done[key] = error
+            except MemoryError:
+                self._done[key] = StepError("out of memory on the submitting host", Fault.MEMORY)
         if isinstance(self._done[key], StepError):
             raise self._done[key]
         return self._done[key]

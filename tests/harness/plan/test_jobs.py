@@ -1,5 +1,6 @@
 import pytest
 
+from harness.errors import InputError
 from inventory.devices import Installed
 from tests import models
 from tests.jobs import CPU, gpu, host, plan_rows, planned
@@ -166,3 +167,14 @@ def test_best_leaves_out_what_the_gpu_lacks(tmp_path, capability, flags):
     where = host(gpu(capability=capability), tensorrt="10.3.0")
     [job] = planned(models.dense(tmp_path / "m.onnx"), where, precisions="best", batch_sizes=1)
     assert (job.route.flags, job.route.calibrator) == (flags, "INT8" in flags)
+
+
+def test_a_plan_too_large_through_its_devices_is_refused_before_any_job(model, monkeypatch):
+    hosts = [host(*(gpu(name=f"gpu{number}") for number in range(3)))]
+    settings = {"precisions": ["fp32", "fp16"], "batch_sizes": [1, 2]}
+    monkeypatch.setattr("harness.plan.jobs.MOST_MEASUREMENTS", 12)
+    assert len(plan_rows(model, *hosts, **settings)) == 12
+    monkeypatch.setattr("harness.plan.jobs.MOST_MEASUREMENTS", 11)
+    monkeypatch.setattr("harness.plan.jobs._job", lambda *_: pytest.fail("a job was made"))
+    with pytest.raises(InputError, match="passes 11 measurements"):
+        planned(model, *hosts, **settings)
