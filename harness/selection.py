@@ -20,6 +20,7 @@ from results.store import Store
 _NESTED = ("dims", "tags")
 _GROUPED = (*IDENTITY, "imported_from")
 _MOST_CELLS = 50_000
+_VALUES_NAMED = 8
 
 
 def predicate(text: str, rows: Sequence[Row]) -> Callable[[Row], bool]:
@@ -71,6 +72,21 @@ def mask(table: pa.Table, where: Sequence[str]) -> np.ndarray:
     return chosen
 
 
+def no_match(table: pa.Table, where: Sequence[str]) -> NothingToDo:
+    """Names the values that there are, for a term that no row meets."""
+    told = f"no row matches {' or '.join(map(repr, where))}"
+    for term in (term for text in where for term in parse_selector(text).terms):
+        if term.key in table.column_names:
+            values = [value for value in _distinct(table[term.key])[0] if value is not None]
+            if values and not any(map(term.accepts, values)):
+                listed = ", ".join(map(str, values[:_VALUES_NAMED]))
+                more = ", ..." * (len(values) > _VALUES_NAMED)
+                return NothingToDo(
+                    f"{told}. {term.key} is one of: {listed}{more} (* is a wildcard)"
+                )
+    return NothingToDo(f"{told}. `trtfleet show --all` lists them")
+
+
 def _distinct(column: pa.ChunkedArray) -> tuple[list[Any], np.ndarray]:
     array = column.dictionary_encode().combine_chunks()
     values = [*array.dictionary.to_pylist(), None]
@@ -113,10 +129,11 @@ def _compare(
     sides = {text: mask(table, [text]) for text in texts if text}
     chosen = mask(table, asked.where)
     if not chosen.any():
-        raise NothingToDo("no row matches" if asked.where else "the store has no rows yet")
+        empty = NothingToDo("the store has no rows yet")
+        raise no_match(table, asked.where) if asked.where else empty
     for text, side in sides.items():
         if not (side & chosen).any():
-            raise NothingToDo(f"no row matches '{text}'. `trtfleet show --all` lists them")
+            raise no_match(table, [text])
 
     baseline, candidate = (_test(parse_selector(text)) if text else None for text in texts)
     by, rows = asked.by or _named_axis(asked), []

@@ -19,6 +19,10 @@ from results.schema import Row
 _CANDIDATES_ACROSS = 3
 _CASES_NAMED = 5
 _INNER = ("precision", "profile", "shapes")
+_NOTHING_SHARED = (
+    "No two candidates ran the same case, so there is no ratio. A case is a model's name with its "
+    "inputs' names and shapes; `--format csv` shows how they differ."
+)
 
 
 def show_comparison(cells: Sequence[Row], output: Format) -> None:
@@ -38,6 +42,11 @@ def show_comparison(cells: Sequence[Row], output: Format) -> None:
             listed = "; ".join(pools)
             console.print(Text(printable(f"Pooled, unless --no-pool: {listed}."), "dim"))
         _draw_summary(console, summarize(cells), before="\n")
+        if (
+            len({each["case"] for each in cells}) == len(cells)
+            and len({each["candidate"] for each in cells}) > 1
+        ):
+            console.print(_NOTHING_SHARED)
 
     used = in_use(cells)
     case = [column for column in down if column in used or column not in ("clocks", "concurrency")]

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from harness.cli.output import say
 from harness.errors import NothingToDo
-from harness.selection import columns_of, mask
+from harness.selection import columns_of, mask, no_match
 from results.decide.compare import IDENTITY
 from results.layers.pairs import latest, pair_rows
 from results.layers.reader import ATTEMPT, LayerReader
@@ -46,7 +46,7 @@ def paired_rows(
     def matching(text: str) -> np.ndarray:
         found = chosen & mask(table, [text])
         if not found.any():
-            raise NothingToDo(f"no row matches '{text}'. `trtfleet show --all` lists them")
+            raise no_match(table, [text])
         if not (found & timed).any():
             raise NothingToDo(f"no row that matches '{text}' has layer times. {_NO_LAYERS}")
         return found
@@ -74,7 +74,8 @@ def _index(
     table = store.table([*ATTEMPT, *columns], run_id, encoded=True)
     chosen = mask(table, where)
     if not chosen.any():
-        raise NothingToDo("no row matches" if table.num_rows else f"{store.path} has no rows yet")
+        empty = NothingToDo(f"{store.path} has no rows yet")
+        raise no_match(table, where) if table.num_rows else empty
     return table, chosen
 
 

@@ -59,7 +59,7 @@ def procure(
     """Say how many of each device a load needs, and what they cost."""
     from harness.campaign.prices import flag_quotes
     from harness.cli import procure_load, procure_views
-    from harness.selection import columns_of, mask
+    from harness.selection import columns_of, mask, no_match
     from results.decide.procure import answer, history
     from results.decide.procure.load import Load
     from results.store import Store
@@ -85,7 +85,8 @@ def procure(
     index = stored.filter(mask(stored, where)) if where else stored
     known = procure_load.models_of(index)
     if not known:
-        raise NothingToDo("no row matches" if where else f"{store} has no rows of a model yet")
+        empty = NothingToDo(f"{store} has no rows of a model yet")
+        raise no_match(stored, where) if where else empty
     load = Load(
         procure_load.demands(known, model, rate, sources, fps, p99),
         procure_load.headroom(headroom),

@@ -44,7 +44,7 @@ def report(
     from harness.cli import procure_load
     from harness.cli.check_views import sentences
     from harness.cli.output import say
-    from harness.selection import columns_of, mask
+    from harness.selection import columns_of, mask, no_match
     from results.decide.procure import history
     from results.decide.procure.load import Load
     from results.report.costs import costs_of
@@ -63,7 +63,8 @@ def report(
     if where:
         index = index.filter(mask(index, where))
     if not index.num_rows:
-        raise NothingToDo("no row matches" if where else f"{store} has no rows yet")
+        empty = NothingToDo(f"{store} has no rows yet")
+        raise no_match(stored, where) if where else empty
 
     costs = None
     if buying:

@@ -26,7 +26,7 @@ def show(
 ) -> None:
     """Print the measurements of the latest run."""
     from harness.cli.views import show_commands, show_measurements
-    from harness.selection import mask
+    from harness.selection import mask, no_match
     from results.store import Store
 
     if run and everything:
@@ -47,7 +47,8 @@ def show(
         return
     show_measurements(rows, output, details)
     if not rows:
-        raise NothingToDo("no row matches" if where else f"{store} has no rows yet")
+        empty = NothingToDo(f"{store} has no rows yet")
+        raise no_match(table, where) if where else empty
 
 
 def compare(

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from results.decide import caveats
+from results.decide import absences, caveats
 from results.decide.cells import Pool, figures, pool_of
 from results.decide.cells import verdict as verdict
 from results.decide.pools import HARDWARE, hardware, slow_units
@@ -58,7 +58,7 @@ _TELLING = {
 _KEPT = (*IDENTITY, "batch", "run_id", "imported_from", "status", "reason", "notes")
 _MEASURED = ("median_ms", "median_low_ms", "median_high_ms", "passes", "builds", "driver_version")
 # All that is read of a row.
-COLUMNS = tuple(dict.fromkeys((*_KEPT, *_MEASURED, *HARDWARE, *caveats.COLUMNS)))
+COLUMNS = tuple(dict.fromkeys((*_KEPT, *_MEASURED, *HARDWARE, *caveats.COLUMNS, *absences.COLUMNS)))
 
 Predicate = Callable[[Row], bool]
 Key = tuple[Any, ...]
@@ -92,6 +92,8 @@ def compare(
     """
     if by not in AXES:
         raise ResultsError(f"cannot compare by '{by}'. Choose from {', '.join(AXES)}")
+    if by != "run":
+        rows = absences.placed_absences(rows)
     if is_candidate and is_baseline:
         rows = [row for row in rows if is_candidate(row) or is_baseline(row)]
     rows = _placed(rows, pool, [side for side in (is_baseline, is_candidate) if side])
@@ -157,8 +159,9 @@ def _key(row: Row, columns: Sequence[str]) -> Key:
 
 @functools.lru_cache(maxsize=4096)
 def _shapes(spec: str | None) -> frozenset[Any]:
-    """A log may list the inputs in another order than the model."""
-    return frozenset(parse_spec(spec or "").items())
+    """A log may list the inputs in another order, and name a lone one as it likes."""
+    inputs = parse_spec(spec or "")
+    return frozenset(inputs.values() if len(inputs) == 1 else inputs.items())
 
 
 def _cases(rows: Sequence[Row], down: Sequence[str], across: Sequence[str]) -> list[Case]:
@@ -224,5 +227,9 @@ def _baseline_of(case: dict[Key, Pool], matching: list[Key], labels: dict[Key, s
     matching = [key for key in matching if case[key].row["status"] != "skipped"] or matching[:1]
     if len(matching) > 1:
         named = "; ".join(labels[key] for key in matching[:8]) + "; ..." * (len(matching) > 8)
-        raise ResultsError(f"the baseline matches several candidates ({named}). Narrow it to one")
+        source = case[matching[0]].row["imported_from"]
+        how = f", as by adding imported_from={source}" * bool(source)
+        raise ResultsError(
+            f"the baseline matches several candidates ({named}). Narrow it to one{how}"
+        )
     return matching[0] if matching else None

@@ -50,8 +50,9 @@ def make_report(store: Store, index: pa.Table, request: Request) -> Report:
     """`index` has `snapshot.INDEX` of the chosen rows. Long names leave room for fewer."""
     latest, most = snapshot.latest(index), MOST_ROWS
     while most:
-        rows = snapshot.fetch(store, snapshot.whole_models(latest, most))
-        left_out = latest.num_rows - len(rows)
+        fitting = snapshot.whole_models(latest, most)
+        rows = snapshot.without_replaced(snapshot.fetch(store, fitting))
+        left_out = latest.num_rows - fitting.num_rows
         html = _render(store, index, rows, left_out, request).encode()
         if len(html) < MOST_BYTES:
             return Report(html, len(rows), left_out)

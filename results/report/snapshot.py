@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from results.decide.absences import placed_absences
 from results.decide.procure.paced import LOAD
 from results.decide.rows import grouped
 from results.schema import Row
@@ -42,6 +43,14 @@ def latest(index: pa.Table) -> pa.Table:
     kept[states] = index["median_ms"].is_valid().to_numpy()[states]
     kept[last_of(["series_id"])] = True
     return index.filter(kept)
+
+
+def without_replaced(rows: Sequence[Row]) -> list[Row]:
+    """`latest` cannot tell which state an absent device's row replaces."""
+    placed = placed_absences(rows)
+    own = (row for row in placed if row["series_id"] and not row["imported_from"])
+    last = {_state(row): row for row in own}
+    return [row for row in placed if row["imported_from"] or last.get(_state(row), row) is row]
 
 
 def whole_models(index: pa.Table, most: int) -> pa.Table:

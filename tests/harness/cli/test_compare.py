@@ -12,7 +12,9 @@ from rich.console import Console
 import harness
 from harness import selection
 from harness.cli.output import cell, table
+from inventory.fleet import ExpectedHost, reconcile
 from results.decide.pools import pooled, slow_units
+from results.report import snapshot
 from results.statistics import estimate
 from results.store import Store
 from tests.rows import row
@@ -219,3 +221,65 @@ def test_a_cold_cache_is_named_and_builds_widen_the_interval(cli):
     expected = estimate([1.03, 1.03 * 1.02]).over(estimate([1, 1.02])).interval()
     assert (cold["ratio_low"], cold["ratio_high"]) == pytest.approx(expected)
     assert "only one was timed with a cold L2 cache" in cold["caveats"]
+
+
+def night(run, *present, absent=(), version="10", ms=1):
+    known = {"device_model": "L4", "kind": "gpu", "memory_gb": 24, "backend_version": version}
+    hosts = reconcile([ExpectedHost(name, ("gpu0",)) for name in absent], [])
+    lost = {"status": "failed", "fault": "lost"}
+    return [at(ms, run=run, device=f"{n}/gpu0", series_id=n, **known) for n in present] + [
+        row(None, run, device=device.id, series_id=host.name, reason=device.absent, **lost)
+        for host in hosts
+        for device in host.devices
+    ]
+
+
+def test_an_absent_unit_leaves_its_pool_and_its_old_row_with_it(cli):
+    stored(*night(1, "a", "b", ms=2), *night(2, "a", absent="b"))
+    [pool] = compared(cli, "--by", "device")
+    assert (pool["median_ms"], pool["units"]) == (pytest.approx(1), 1)
+    assert "b/gpu0 is left out (failed: absent" in pool["caveats"]
+
+
+def test_the_report_has_no_old_row_of_an_absent_unit(cli):
+    store = stored(*night(1, "a", "b", ms=2), *night(2, "a", absent="b"))
+    rows = snapshot.without_replaced(
+        snapshot.fetch(store, snapshot.latest(store.table(snapshot.INDEX)))
+    )
+    assert {each["device"]: each["status"] for each in rows} == {"a/gpu0": "ok", "b/gpu0": "failed"}
+    assert "2 measurements" in cli("report").err
+
+
+@pytest.mark.parametrize("unlisted", [False, True])
+def test_an_absence_that_has_ended_hides_nothing(cli, unlisted):
+    [gone] = night(2, absent="a")
+    [host] = reconcile([ExpectedHost("a")], [])
+    gone |= {"device": host.devices[0].id, "series_id": "other"} if unlisted else {}
+    stored(*night(1, "a", ms=2), gone, *night(3, "a", version="11"))
+    cells = compared(cli, "--by", "version")
+    assert [each["median_ms"] for each in cells] == pytest.approx([2, 1])
+
+
+def test_a_lone_input_is_matched_whatever_its_name(cli):
+    stored(at(1, shapes="images:1x3"), at(2, shapes="input:1x3", device="b", imported_from="b.log"))
+    assert compared(cli)[1]["ratio"] == pytest.approx(2)
+
+
+def test_candidates_that_share_no_case_say_so(cli):
+    stored(at(1, shapes="a:1x3,b:1x3"), at(2, shapes="c:1x3,d:1x3", device="b"))
+    assert "No two candidates ran the same case" in cli("compare").out
+
+
+def test_a_baseline_among_repeated_logs_says_how_to_pick_one(cli):
+    stored(*(at(1, imported_from=name) for name in ("a.log", "b.log")))
+    assert "imported_from=a.log" in cli("compare", "--baseline", "precision=fp32").err
+    assert compared(cli, "--baseline", "precision=fp32,imported_from=a.log")[1]["ratio"] == 1
+
+
+@pytest.mark.parametrize("command", ["show", "compare", "report", "layers", "procure"])
+def test_a_selector_that_matches_nothing_lists_the_values(cli, command):
+    stored(at(1, device_model="NVIDIA L4"))
+    result = cli(command, "--where", "precision=fp32,device_model=L4")
+    assert result.status == 1 and "device_model is one of: NVIDIA L4" in " ".join(
+        result.err.split()
+    )
