@@ -56,6 +56,7 @@ def night(random, shared_day, slowed, threshold):
         np.zeros(shape, int),
         ["tensorrt"],
         everywhere,
+        ~everywhere,
     )
     tonight = truth[:, -1] + np.log(SLOWDOWN) * (np.arange(SERIES) < slowed)
     rows = measure(random, range(SERIES), tonight)

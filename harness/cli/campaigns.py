@@ -14,6 +14,7 @@ import typer
 
 from harness.cli import check as c
 from harness.cli import options as o
+from harness.cli.gate import Gate
 from harness.cli.quantities import duration_in_seconds, seconds_until
 from harness.errors import InputError
 
@@ -141,28 +142,27 @@ def run(
     output: o.Output = o.Format.TABLE,
 ) -> None:
     """Build, check and time a campaign or one model. Flags overrule the campaign."""
-    ending = (
-        time.monotonic() + seconds_until("--deadline", deadline, datetime.now())
-        if deadline
-        else None
-    )
-    campaign, hosts = (
-        campaign_of(target, context.params),
-        where(address, runtime, fleet, wait_for_devices),
-    )
-    if check:
-        gate = c.Gate(baseline, candidate, threshold, strict, junit, summary)
+    if not check and any((baseline, candidate, threshold, strict, junit, summary)):
+        raise InputError(
+            "--baseline, --candidate, --threshold, --strict, --junit and --summary need --check"
+        )
+    gate = Gate(baseline, candidate, threshold, strict, junit, summary)
+    with gate.reporting():
+        ending = (
+            time.monotonic() + seconds_until("--deadline", deadline, datetime.now())
+            if deadline
+            else None
+        )
+        campaign = campaign_of(target, context.params)
+        hosts = where(address, runtime, fleet, wait_for_devices)
+        if not check:
+            return _run_and_show(campaign, store, hosts, output, resume, ending)
         gate.try_on(store)
         rows = measured_rows(campaign, store, hosts, resume, ending)
         tell_run(rows, store)
         again = partial(c.measure_again, campaign, hosts, ending)
         status = c.check_measured(store, rows[0]["run_id"], gate, output, again)
-        raise typer.Exit(status or exit_as(rows).exit_code)
-    if any((baseline, candidate, threshold, strict, junit, summary)):
-        raise InputError(
-            "--baseline, --candidate, --threshold, --strict, --junit and --summary need --check"
-        )
-    _run_and_show(campaign, store, hosts, output, resume, ending)
+    raise typer.Exit(status or exit_as(rows).exit_code)
 
 
 def where(

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import math
-import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from harness.cli import options as o
+from harness.cli.gate import Gate
 from harness.errors import InputError, NothingToDo
 
 if TYPE_CHECKING:
     from harness.campaign.campaign import Campaign
     from harness.cluster.fleet import Where
     from harness.run.recheck import Suspects
-    from results.decide.check.history import Selection
     from results.decide.check.runs import Checked, Question
     from results.schema import Row
     from results.store import Store
@@ -37,52 +34,6 @@ JUnit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XM
 Summary = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Add a Markdown summary to this file too.")
 ]
-
-
-@dataclass(frozen=True)
-class Gate:
-    """A check's flags. A mistake in them is found on construction, before anything is measured."""
-
-    baseline: str | None
-    candidate: str | None
-    threshold: str | None
-    strict: bool
-    junit: Path | None
-    summary: Path | None
-    where: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        from inventory.selector import parse_selector
-
-        for text in filter(None, (self.baseline, self.candidate)):
-            if not _names_a_run(text):
-                parse_selector(text)
-        if self.threshold is not None:
-            _fraction(self.threshold)
-        for flag, path in (("--junit", self.junit), ("--summary", self.summary)):
-            if path and path.is_dir():
-                raise InputError(f"{flag} {path} is a folder. Name a file")
-
-    def try_on(self, store: Path) -> None:
-        """Before a run: a baseline that is named by its run has to be there already."""
-        from results.store import Store
-
-        if self.baseline and _names_a_run(self.baseline):
-            Store.open(store).find_run(self.baseline)
-
-    def question(self, store: Store) -> Question:
-        from results.decide.check.findings import DEFAULT_THRESHOLD
-        from results.decide.check.runs import Question
-
-        baseline, candidate = (
-            _selection(f"run_id={store.find_run(text)}" if _names_a_run(text) else text, store)
-            if text
-            else None
-            for text in (self.baseline, self.candidate)
-        )
-        where = tuple(_selection(text, store) for text in self.where)
-        threshold = DEFAULT_THRESHOLD if self.threshold is None else _fraction(self.threshold)
-        return Question(where, baseline, candidate, threshold)
 
 
 def check(
@@ -104,21 +55,37 @@ def check(
 
     Exit status: 3 on a regression; 1 if there was nothing to compare, or a device was absent.
     """
-    from harness.cli.output import say
-    from results.decide.check.runs import accept_run, check_run
+    from results.decide.check.runs import check_run
     from results.store import Store
 
     gate = Gate(baseline, candidate, threshold, strict, junit, summary, tuple(where or ()))
     if accept is not None and any((baseline, candidate, threshold, strict, junit, summary, run)):
         raise InputError("--accept judges nothing, and goes only with --where and --store")
-    opened = Store.open(store)
-    question = gate.question(opened)
-    runs = _runs_up_to(opened, run if accept in (None, "latest") else accept, question)
-    if accept is None:
-        raise typer.Exit(_conclude(check_run(opened, runs, question), gate, output))
-    if not (count := accept_run(opened, runs, question)):
-        raise NothingToDo(f"run {runs[-1]['run_id']} has no measurement to accept")
-    say(f"Run {runs[-1]['run_id']} is now the baseline of {count} series")
+    with gate.reporting():
+        opened = Store.open(store)
+        question = gate.question(opened)
+        runs = _runs_up_to(opened, run if accept in (None, "latest") else accept, question)
+        if accept is not None:
+            return _accept(opened, runs, question)
+        status = _conclude(check_run(opened, runs, question), gate, output)
+    raise typer.Exit(status)
+
+
+def _accept(store: Store, runs: list[Row], question: Question) -> None:
+    from harness.cli.output import say
+    from results.decide.check.runs import accept_run
+
+    (count, lost), run_id = accept_run(store, runs, question), runs[-1]["run_id"]
+    if not count:
+        chosen = " among those that --where picks" * bool(question.where)
+        raise NothingToDo(f"run {run_id} has no measurement to accept{chosen}")
+    say(f"Run {run_id} is now the baseline of {count} series")
+    if lost:
+        devices = ", ".join(dict.fromkeys(row["device"] or row["device_model"] for row in lost))
+        say(
+            f"Warning: it did not measure {len(lost)} series of {devices}. They keep their "
+            "baseline, so accept a run that has them too"
+        )
 
 
 def measure_again(
@@ -161,13 +128,8 @@ def _conclude(checked: Checked, gate: Gate, output: o.Format) -> int:
     from results.decide.check.findings import exit_status
 
     show_check(checked, output)
-    if gate.junit:
-        gate.junit.parent.mkdir(parents=True, exist_ok=True)
-        gate.junit.write_bytes(junit_xml(checked, gate.strict))
-    if gate.summary:
-        gate.summary.parent.mkdir(parents=True, exist_ok=True)
-        with gate.summary.open("a", encoding="utf-8") as file:
-            file.write(markdown(checked) + "\n")
+    if gate.junit or gate.summary:
+        gate.write(junit_xml(checked, gate.strict), markdown(checked))
     return exit_status(checked.findings, gate.strict)
 
 
@@ -186,27 +148,3 @@ def _runs_up_to(store: Store, given: str | None, question: Question) -> list[Row
         )
         raise NothingToDo(f"no row matches {texts}. `trtfleet show --all` lists them")
     return runs[: ids.index(last) + 1]
-
-
-def _names_a_run(text: str) -> bool:
-    return not re.search("[=<>]", text)
-
-
-def _selection(text: str, store: Store) -> Selection:
-    from harness.selection import columns_of, predicate
-    from results.decide.check.history import Selection
-
-    columns, nested = columns_of([text]), ["dims", "tags"]
-    named: list[Row] = []
-    if "tags" in columns:  # It names a tag or a dimension, or a key is misspelt.
-        table = store.table(nested, encoded=True).unify_dictionaries()
-        named = table.group_by(nested).aggregate([]).to_pylist()
-    matches = predicate(text, named)
-    return Selection(text, columns, lambda row: matches({"dims": None, "tags": None, **row}))
-
-
-def _fraction(text: str) -> float:
-    found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*%\s*", text)
-    if not found or not math.isfinite(float(found[1])):
-        raise InputError(f"--threshold {text}: write a percentage with its sign, as in 5%")
-    return float(found[1]) / 100

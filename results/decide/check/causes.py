@@ -21,6 +21,7 @@ _CLOCK_JITTER = 0.02
 _LAYERS_NAMED = 3
 _GROSS, _DEVIATIONS = 1.5, 2.6
 NOTHING = "nothing that is recorded"
+_ONE_NIGHT_OF_A_CPU = "a CPU can be slow for a night with no cause of yours; it counts if it lasts"
 
 
 def explained(store: Store, findings: Sequence[Finding]) -> list[Finding]:
@@ -64,6 +65,16 @@ def blamed(finding: Finding) -> Finding:
     gross = ratio > _GROSS and math.log(ratio) > _DEVIATIONS * finding.noise
     new = before and any(before[key] != row[key] for key in ("model_hash", "backend_version"))
     return replace(finding, verdict=Verdict.REGRESSION) if gross and new else finding
+
+
+def excused(finding: Finding) -> Finding:
+    """A virtual CPU can be half as slow again for minutes, with no sign in any counter."""
+    row, before = finding.row, finding.before
+    slowed = finding.verdict is Verdict.REGRESSION and finding.check == "latency" and finding.nights
+    first_night = slowed and row["kind"] == "cpu" and finding.since == row["run_id"]
+    if first_night and before and not any(differences(before, row)):
+        return replace(finding, verdict=Verdict.UNCLEAR, reason=_ONE_NIGHT_OF_A_CPU)
+    return finding
 
 
 def differences(before: Row, after: Row) -> Iterator[str]:

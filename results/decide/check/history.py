@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import statistics
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from results.decide.check.findings import metrics
+from results.decide.check.findings import RECHECKS, metrics
 from results.decide.check.noise import Counts, Mask, Numbers
-from results.decide.rows import SHARED
+from results.decide.rows import DISTURBANCE, SHARED, grouped, is_shared
 from results.schema import Row
 from results.store import Store
 
@@ -27,7 +28,8 @@ _COLUMNS = [
 class History:
     """`backend` indexes `backends` where the series worked that night, and is -1 elsewhere.
 
-    `values` lacks what another program on the device may have raised.
+    `values` lacks what another program on the device may have raised. Where a night was measured
+    again, it has what the gate judged: the median of the rechecks.
     """
 
     runs: list[str]
@@ -35,6 +37,7 @@ class History:
     backend: Counts
     backends: list[str | None]
     measured: Mask
+    shared: Mask
 
 
 def read_history(store: Store, rows: Sequence[Row], earlier: list[str], also: set[str]) -> History:
@@ -78,13 +81,36 @@ def read_history(store: Store, rows: Sequence[Row], earlier: list[str], also: se
     built = _is(table["status"], "skipped") & table["engine_bytes"].is_valid().to_numpy()
     backends = table["backend"].unique()
     backend = pc.index_in(table["backend"], backends).to_numpy()
+    values = {c: np.where(usable[c], table[c].to_numpy(), np.nan) for c in _QUANTITIES}
+    position = np.full((len(series), len(runs)), -1)
+    position[cells] = np.where(ok, np.arange(table.num_rows), -1)
+    for column, cell, value in _rechecked(store, series, runs):
+        if position[cell] >= 0:
+            values[column][position[cell]] = value
     return History(
         runs,
-        {c: spread(np.where(usable[c], table[c].to_numpy(), np.nan), np.nan) for c in _QUANTITIES},
+        {column: spread(values[column], np.nan) for column in _QUANTITIES},
         spread(np.where(ok | built & table["fault"].is_null().to_numpy(), backend, -1), -1),
         backends.to_pylist(),
         spread(~_is(table["fault"], "lost"), False),
+        spread(shared, False),
     )
+
+
+def _rechecked(
+    store: Store, series: pa.Array, runs: list[str]
+) -> Iterator[tuple[str, tuple[int, int], float]]:
+    """Each quantity of each series and night that has a full set of undisturbed rechecks."""
+    columns = ["run_id", "series_id", "finished_at", *DISTURBANCE, *_QUANTITIES]
+    table = store.tables["rechecks"].read(runs, columns).sort_by("finished_at")
+    table = table.append_column("series", pc.index_in(table["series_id"], series))
+    rows = table.filter(table["series"].is_valid()).to_pylist()
+    for own in grouped(rows, lambda row: (row["series"], row["run_id"])):
+        cell = own[0]["series"], runs.index(own[0]["run_id"])
+        for metric in metrics(0):
+            last = [row for row in own if row[metric.column] is not None][-RECHECKS:]
+            if len(last) == RECHECKS and not (metric.disturbable and any(map(is_shared, last))):
+                yield metric.column, cell, statistics.median(row[metric.column] for row in last)
 
 
 @dataclass(frozen=True)

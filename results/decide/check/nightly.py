@@ -54,11 +54,11 @@ def judge_night(
         judged = _of_metric(rows, metric, nights, counted, pinned, rechecks, history.runs)
         for index, finding in judged:
             measured.setdefault(index, []).append(finding)
-    return [
-        each
-        for index, finding in enumerate(findings)
-        for each in ([finding] if finding else measured.get(index) or [_unmeasured(rows[index])])
-    ]
+    for index, settled in enumerate(findings):
+        if settled or index not in measured:
+            was_shared = bool((history.shared[index] & reference[index]).any())
+            measured[index] = [settled or _unmeasured(rows[index], was_shared)]
+    return [each for index in range(len(rows)) for each in measured[index]]
 
 
 def _of_status(
@@ -81,11 +81,12 @@ def _of_status(
     return _dated(finding, "step", history.runs, good, start)
 
 
-def _unmeasured(row: Row) -> Finding:
+def _unmeasured(row: Row, was_shared: bool) -> Finding:
     if row["status"] == "skipped":
         return Finding(row, Verdict.STEADY, "status", "it still builds")
     if row["median_ms"]:
-        return unjudged(row, "the earlier nights have no median, or the device was shared")
+        why = "the device was shared" if was_shared else "there is no median"
+        return unjudged(row, f"on the earlier nights, {why}")
     return unjudged(row, "no median to compare")
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from results.decide.check.baselines import accept, accepted_runs
-from results.decide.check.causes import blamed, explained
+from results.decide.check.causes import blamed, excused, explained
 from results.decide.check.findings import (
     COLUMNS,
     DEFAULT_THRESHOLD,
@@ -88,17 +88,18 @@ def check_run(store: Store, runs: Sequence[Row], question: Question) -> Checked:
         if not any(finding.before for finding in findings):
             findings = _against_pinned(store, ids[:-1], candidates, rechecks, question)
         against = baseline.text
-    findings = [blamed(finding) for finding in explained(store, findings)]
+    findings = [excused(blamed(finding)) for finding in explained(store, findings)]
     return Checked(ids[-1], against, gravest_first(findings))
 
 
-def accept_run(store: Store, runs: Sequence[Row], question: Question) -> int:
-    """Make the last of `runs` the baseline, and return for how many series."""
+def accept_run(store: Store, runs: Sequence[Row], question: Question) -> tuple[int, list[Row]]:
+    """Make the last of `runs` the baseline. Returns for how many series, and the rows left out."""
     run_id = runs[-1]["run_id"]
-    rows = [row for row in question.rows(store, run_id) if not is_lost(row)]
-    series = {row["series_id"] for row in (*rows, *_vanished(store, runs, question, {}))}
+    rows = question.rows(store, run_id)
+    measured = [row for row in rows if not is_lost(row)]
+    series = {row["series_id"] for row in (*measured, *_vanished(store, runs, question, {}))}
     accept(store, run_id, series)
-    return len(series)
+    return len(series), list(filter(is_lost, rows))
 
 
 def _against_history(

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shlex
+from datetime import timedelta
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,6 +12,7 @@ import pytest
 import typer.main
 import yaml
 
+from harness.cli.gate import Gate
 from harness.cli.main import app
 from tests.nights import judged, measured, nights, write
 
@@ -257,3 +259,56 @@ def test_throttling_and_a_cold_cache_are_among_what_changed(cli):
     status, [found] = judged(cli)
     expected = "throttling began (power cap, thermal); the timing settings (cold_l2)"
     assert (status, found["changed"]) == (3, expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "slow", "changed", "verdict"),
+    [
+        ("cpu", 1, {}, "unclear"),
+        ("cpu", 1, {"model_hash": "new"}, "regression"),
+        ("cpu", 1, {"threads": 1}, "regression"),
+        ("cpu", 2, {}, "regression"),
+        ("gpu", 1, {}, "regression"),
+    ],
+)
+def test_a_cpu_needs_a_cause_or_a_second_slow_night(cli, kind, slow, changed, verdict):
+    same = {"kind": kind, "model_hash": "old", "threads": 2}
+    write(*nights([1] * 12, **same), *nights([1.6] * slow, 13, **same | changed))
+    assert judged(cli)[1][0]["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("again", "conditions", "level"), [(3, None, 1.5), (2, None, 1), (3, "shared", 1)]
+)
+def test_a_night_is_remembered_as_it_was_judged(cli, again, conditions, level):
+    store = write(first := measured(1), measured(1.5, 2))
+    for minutes, ms in enumerate([1.4, 1.5, 1.7][:again], 1):
+        finished = first["finished_at"] + timedelta(minutes=minutes)
+        recheck = first | {"median_ms": ms, "finished_at": finished, "conditions": conditions}
+        store.append("rechecks", "run1", [recheck])
+    assert judged(cli)[1][0]["baseline"] == pytest.approx(level)
+
+
+def test_accepting_says_which_devices_keep_their_baseline(cli):
+    lost = {"status": "failed", "fault": "lost", "reason": "absent: it is away"}
+    write(measured(1), measured(None, device="b/gpu0", **lost))
+    cli("check", "--junit", "j.xml")
+    assert ElementTree.parse("j.xml").find(".//error").get("message") == "absent: it is away"
+    assert "1 series of b/gpu0" in cli("check", "--accept", "latest").err
+    assert "--where" in cli("check", "--accept", "latest", "--where", "device=c/gpu0").err
+
+
+@pytest.mark.parametrize("command", ["check --store missing", "run missing.yaml --check"])
+def test_a_night_that_ends_early_replaces_the_last_ones_junit(cli, command):
+    write(*nights([1] * 3))
+    assert cli("check", "--junit", "j.xml").status == 0
+    assert cli(*command.split(), "--junit", "j.xml", "--summary", "s.md").status
+    [case] = ElementTree.parse("j.xml").iter("testcase")
+    assert "missing" in case.find("error").get("message")
+    assert "did not finish" in Path("s.md").read_text()
+
+
+def test_a_night_that_is_killed_leaves_no_pass_behind():
+    Path("j.xml").write_text("<testsuites/>")
+    with Gate(None, None, None, False, Path("j.xml"), None).reporting():
+        assert ElementTree.parse("j.xml").find("testsuite").get("errors") == "1"

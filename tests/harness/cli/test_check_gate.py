@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.cli.check import Gate, check_measured
+from harness.cli.check import check_measured
+from harness.cli.gate import Gate
 from harness.cli.options import Format
 from harness.run.recheck import as_rechecks
 from tests.commands import pick
