@@ -61,6 +61,10 @@ def parse_value(field: str, text: str) -> float:
     value = parse_amount(amount)
     if field in COUNTS and (value < 1 or value % 1):
         raise ValueError(f"'{text}' is not a count. Write a whole number, 1 or more")
+    if field == "price_per_hour" and not value:
+        raise ValueError(
+            "a rent of 0 would win every comparison. Leave it out if it is not for rent"
+        )
     if value > 1e15:
         raise ValueError(f"'{text}' is too large")
     return value

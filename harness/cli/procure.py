@@ -98,4 +98,6 @@ def procure(
     offers = answer.procure(rows, load, terms, allow_unchecked)
     procure_views.show(offers, load, rows, str(store), output, configurations)
     if not any(offer.pools for offer in offers):
-        raise NothingToDo("no measured device serves this load")
+        unchecked = any("--allow-unchecked" in (offer.reason or "") for offer in offers)
+        hint = ". Some rows have no accuracy check; --allow-unchecked uses them" * unchecked
+        raise NothingToDo(f"no measured device serves this load{hint}")

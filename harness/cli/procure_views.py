@@ -11,7 +11,7 @@ from rich.console import Console
 from harness.cli.options import Format
 from harness.cli.output import cell, emit, printable, say, table
 from harness.cli.procure_runs import command
-from results.decide.procure.answer import BEST, MEASURED, UNPRICED, Offer
+from results.decide.procure.answer import BEST, MEASURED, UNPRICED, Offer, maybe_cheaper
 from results.decide.procure.costs import RENT
 from results.decide.procure.gaps import gaps
 from results.decide.procure.load import Demand, Load
@@ -89,6 +89,8 @@ def _opening(offers: Sequence[Offer], load: Load) -> Iterator[str]:
     if first and first.cost and first.verdict == BEST:
         what = f"{first.way} {first.cost.units} x {first.product.name}"
         yield f"{first.basis.capitalize()}: {what}, for {_money(first.total)} in all."
+        if doubts := list(maybe_cheaper(offers)):
+            yield " ".join([*doubts, "Give --price or --watts to settle it."])
     elif first and first.verdict == UNPRICED:
         lead = first.basis.capitalize()
         yield f"{lead}, in units only: no device's cost is known (--price, --prices, --watts)."
@@ -148,6 +150,8 @@ def _serving(record: Row) -> Iterator[str]:
     limit = "one unit is enough" if binding == "none" else f"the binding limit is {binding}"
     yield f"{record['model']}: {record['configuration']}"
     yield f"{record['model_units']} needed, {record['busy']:.0%} busy; {limit}"
+    copies = ", if its copies do not overlap its compute" * bool(record["copies_ms"])
+    yield f"flat out, one serves {cell(record['device_samples_per_s'])} samples/s{copies}"
     if record["paced_load"]:
         p99 = record["paced_p99_ms"]
         found = f"a p99 of {cell(p99)} ms" if p99 else "it kept up"

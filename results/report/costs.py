@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from results.decide.procure.answer import BEST, Offer, procure
+from results.decide.procure.answer import BEST, Offer, maybe_cheaper, procure
 from results.decide.procure.load import Load, Terms
 from results.decide.procure.records import assumptions, offer_records
 from results.report.findings import Sentence
 from results.report.words import number
 from results.schema import Row
+
+_WITHOUT_IMPORTS = (
+    "Imported rows are left out. Only “trtfleet procure --allow-unchecked” uses them."
+)
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,7 @@ def costs_of(rows: Sequence[Row], load: Load, terms: Mapping[str, Terms], unchec
     offers = procure(own, load, terms, unchecked)
     assumed = list(assumptions(offers, load, own))
     if len(own) < len(rows):
-        assumed.append(
-            "Imported rows are left out. Only “trtfleet procure --allow-unchecked” uses them."
-        )
+        assumed.append(_WITHOUT_IMPORTS)
     return Costs(load, offers, [offer_records(offer, load) for offer in offers], assumed)
 
 
@@ -50,11 +52,13 @@ def purchase(costs: Costs | None) -> Iterator[Sentence]:
         return
     load, first = f"For {costs.load_in_words}.", next(iter(costs.offers), None)
     if not (first and first.cost):
+        load += f" {_WITHOUT_IMPORTS}" * (_WITHOUT_IMPORTS in costs.assumed)
         yield Sentence("No measured device serves the load.", load, "cost", True)
     elif first.verdict == BEST:
         what = f"{first.way} {first.cost.units} x {first.product.name}"
         doubts = (o.product.name for o in costs.offers if "unclear" in (o.reason or ""))
         rest = load + "".join(f" {name} may be as cheap." for name in doubts)
+        rest += "".join(f" {doubt}" for doubt in maybe_cheaper(costs.offers))
         yield Sentence(
             f"{first.basis.capitalize()}: {what}, for {number(float(first.total or 0))}.",
             rest,

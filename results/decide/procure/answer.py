@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from results.decide.procure.configurations import Configuration, configurations, standard_of
@@ -15,7 +15,7 @@ from results.decide.procure.shapes import require_one_size
 from results.decide.procure.sizing import Pool, layouts
 from results.schema import Row
 
-BEST, LOST, UNPRICED, UNABLE = "best", "lost", "no cost", "cannot serve"
+BEST, LOST, UNPRICED, UNABLE = "best", "lost", "cost unknown", "cannot serve"
 MEASURED, ESTIMATE = "measured", "estimate"
 
 
@@ -74,6 +74,20 @@ def procure(
             offers.append(_best(Offer(product, given, way, tuple(tried)), possible, load))
     offers.sort(key=lambda offer: _rank(offer.cost) if offer.cost else (math.inf,) * 3)
     return [_judged(offer, offers[0]) for offer in offers]
+
+
+def maybe_cheaper(offers: Sequence[Offer]) -> Iterator[str]:
+    """The offers that lost to the first only because a figure is missing."""
+    for offer in offers:
+        if offer.verdict == UNPRICED and offer.cost and offers[0].total is not None:
+            name, known = offer.product.name, offer.cost.hardware
+            if known is None:
+                yield f"{name} has no price, and may be cheaper."
+            elif known < offers[0].total:
+                yield (
+                    f"Buying {offer.cost.units} x {name} may be cheaper: it costs {known:,.0f} "
+                    "before electricity, and its power is unknown."
+                )
 
 
 def serves(pool: Pool) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from results.decide.procure import queueing
-from results.decide.procure.answer import BEST, ESTIMATE, MEASURED, UNPRICED, Offer, serves, why_not
+from results.decide.procure.answer import ESTIMATE, MEASURED, Offer, maybe_cheaper, serves, why_not
 from results.decide.procure.configurations import Configuration, unproven
 from results.decide.procure.costs import BUY, unit_power
 from results.decide.procure.load import Demand, Load
@@ -35,6 +35,7 @@ _SERVING = (
     "model_units",
     "binding_limit",
     "busy",
+    "device_samples_per_s",
     "watts_from",
     "copies_ms",
 )
@@ -102,6 +103,8 @@ def offer_caveats(offer: Offer) -> list[str]:
             "beside busy neighbours as it was measured"
         )
     priced = offer.pools and offer.way == BUY and terms.price is not None
+    if priced and not terms.price:
+        found.append("its price is 0, so it counts as free. Leave a price out if it is unknown")
     if priced and offer.product.needs_host and terms.host_price is None:
         found.append("no host's cost is counted (--host-price)")
     if offer.cost and offer.cost.watts and offer.product.needs_host and terms.host_watts is None:
@@ -142,7 +145,7 @@ def assumptions(offers: Sequence[Offer], load: Load, rows: Sequence[Row]) -> Ite
             if load.electricity
             else "Purchases leave out electricity (--electricity)."
         )
-    if {BEST, UNPRICED} <= {offer.verdict for offer in offers}:
+    if any(maybe_cheaper(offers)):
         yield "A device whose cost is missing could be the cheaper one."
     models = {demand.model for demand in load.demands}
     if unknown := sum(r["model"] in models and not product_name(r) for r in rows if r["median_ms"]):
@@ -183,6 +186,7 @@ def _serving(offer: Offer, demand: Demand) -> Row:
         "model_units": pool.units,
         "binding_limit": pool.binding,
         "busy": pool.busy,
+        "device_samples_per_s": pool.services[index].rate,
         "watts_from": power and power.source,
         "copies_ms": max(map(copies_ms, chosen.rows)) or None,
         **dict(zip(_TIMES, estimated, strict=True)),
@@ -243,6 +247,8 @@ def _of_configuration(chosen: Configuration) -> Iterator[str]:
     for each in chosen.rows:
         if why := unproven(each):
             yield f"{model} is not known to be accurate: {why}"
+        if fell := each["fallback_layers"]:
+            yield f"{fell} of {model}'s layers fall back from the DLA to the GPU"
     if row["input_data"] == "generated" and row["precision"] not in ("fp32", "tf32"):
         yield f"{model}'s accuracy in {row['precision']} was checked on generated inputs only"
     if (ratio := (row["mean_ms"] or 0) / row["median_ms"]) > _UNEVEN:

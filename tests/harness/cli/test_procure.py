@@ -247,3 +247,30 @@ def test_a_fleet_file_is_paid_by_the_host(ask):
 @pytest.mark.parametrize("chip", ["Orin", "NVIDIA Thor", "NVIDIA Tegra X1"])
 def test_a_chip_that_a_log_names_is_no_product(chip):
     assert product_name(timed(1, device_model=chip, imported_from="a.log")) is None
+
+
+@pytest.mark.parametrize(("price", "doubted"), [(30_000, True), (90_000, False)])
+def test_the_headline_names_a_purchase_that_lacks_only_its_power(cli, price, doubted):
+    stock(timed(2))
+    flags = f"--rate 10 --price-per-hour 3 --price {price} --electricity 0.2"
+    opening = " ".join(cli("procure", *flags.split()).out.split("\n\n")[0].split())
+    assert "for 78,840" in opening
+    assert ("may be cheaper: it costs 30,000 before electricity" in opening) == doubted
+
+
+def test_a_price_of_zero_does_not_win_unremarked(cli, ask):
+    stock(timed(2))
+    assert "counts as free" in ask("--rate 10 --price 0")[0]["caveats"]
+    Path("prices.csv").write_text("device_model,price,price_per_hour\n*,10,000\n")
+    refused = cli("procure", "--rate", "10", "--prices", "prices.csv")
+    assert refused.status == 2 and "line 2, price_per_hour: a rent of 0" in refused.err
+
+
+def test_the_last_line_says_when_only_a_check_is_lacking(cli):
+    stock(timed(2, accuracy=None))
+    assert "--allow-unchecked uses them" in " ".join(cli("procure", "--rate", "10").err.split())
+
+
+def test_layers_that_leave_the_dla_are_a_caveat(ask):
+    stock(timed(2, fallback_layers=3))
+    assert "layers fall back from the DLA" in ask("--rate 10")[0]["caveats"]

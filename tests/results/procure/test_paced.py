@@ -105,7 +105,7 @@ def test_a_unit_that_fails_one_source_cannot_serve():
     assert found["verdict"] == "cannot serve" and "p99 was 6 ms with 1 staggered" in found["reason"]
 
 
-@pytest.mark.parametrize(("p99", "verdict"), [(3, "no cost"), (4, "cannot serve")])
+@pytest.mark.parametrize(("p99", "verdict"), [(3, "cost unknown"), (4, "cannot serve")])
 def test_frames_out_of_step_may_miss_the_batch_that_synchronised_ones_share(p99, verdict):
     rows = [timed(2, 8, **paced(8, p99, arrivals="synchronised"))]
     assert answer(rows, Demand("m", 240, 8, 5))["verdict"] == verdict
