@@ -149,7 +149,11 @@ def agent_status(
 @agent.command("stop")
 def stop_agent(address: HeadAddress = None, name: Name = None) -> None:
     """Stop this machine's agents and their workers, and no other process."""
-    _stop(_agents(name, address))
+    from harness.cli.output import say
+
+    _stop(chosen := _agents(name, address))
+    if not chosen and (others := _agents(None, None)):
+        say(f"Still running: {', '.join(service.label for service in others)}.")
 
 
 def _checked(name: str) -> str:
@@ -216,7 +220,7 @@ def _invitation(address: str) -> str:
     lines = [
         "To add a machine, send it the token. Whoever holds that can run code on every agent.",
         f"  ssh MACHINE 'umask 077; mkdir -p {folder}; cat > {folder}/token' < {token}",
-        *([f"Copy it {to_copy}."] if to_copy else []),
+        *([f"Send it this too: {to_copy}."] if to_copy else []),
         *(["Give it a certificate, and set TRTFLEET_TLS there."] if tls_environment() else []),
         "Then run there:",
         f"  {install} && trtfleet agent start --address {address}",

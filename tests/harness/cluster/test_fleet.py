@@ -261,6 +261,7 @@ def test_stop_ends_that_agent_and_no_other(cluster):
         cluster.machines["c"].run("agent", "status", "--format", "json").rows[0]["state"]
         == "running"
     )
+    assert "Still running" in cluster.machines["c"].run("agent", "stop", "--name", "typo").err
     assert cluster.machines["c"].run("agent", "stop").status == 0
     assert not any(map(alive, ours))
     assert all(map(alive, others))
