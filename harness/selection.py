@@ -72,8 +72,12 @@ def mask(table: pa.Table, where: Sequence[str]) -> np.ndarray:
     return chosen
 
 
-def no_match(table: pa.Table, where: Sequence[str]) -> NothingToDo:
-    """Names the values that there are, for a term that no row meets."""
+def no_match(
+    table: pa.Table, where: Sequence[str] | None, empty: str = "the store has no rows yet"
+) -> NothingToDo:
+    """Names the values that there are, for a term that no row meets. With no selector: `empty`."""
+    if not where:
+        return NothingToDo(empty)
     told = f"no row matches {' or '.join(map(repr, where))}"
     for term in (term for text in where for term in parse_selector(text).terms):
         if term.key in table.column_names:
@@ -129,8 +133,7 @@ def _compare(
     sides = {text: mask(table, [text]) for text in texts if text}
     chosen = mask(table, asked.where)
     if not chosen.any():
-        empty = NothingToDo("the store has no rows yet")
-        raise no_match(table, asked.where) if asked.where else empty
+        raise no_match(table, asked.where)
     for text, side in sides.items():
         if not (side & chosen).any():
             raise no_match(table, [text])

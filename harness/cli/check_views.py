@@ -117,8 +117,8 @@ def junit_xml(checked: Checked, strict: bool) -> bytes:
     series: dict[str, list[Finding]] = {}
     for finding in checked.findings:  # The gravest comes first, and decides.
         series.setdefault(finding.row["measurement_id"], []).append(finding)
-    suite = ElementTree.Element("testsuite", name="trtfleet check")
-    suite.set("id", _NOT_IN_XML.sub(" ", checked.run_id))
+    root = ElementTree.Element("testsuites")
+    suite = _element(root, "testsuite", name="trtfleet check", id=checked.run_id)
     for first, *rest in series.values():
         case = _element(suite, "testcase", classname=first.row["model"], name=case_name(first))
         told = [sentence for finding in (first, *rest) for sentence in sentences(finding)]
@@ -130,23 +130,23 @@ def junit_xml(checked: Checked, strict: bool) -> bytes:
     if all(finding.verdict is Verdict.UNJUDGED for finding in checked.findings):
         case = _element(suite, "testcase", classname="trtfleet", name="something to compare")
         _element(case, "error", message=headline(checked))
-    return _document(suite)
+    return _document(root)
 
 
 def unfinished_xml(why: str) -> bytes:
-    suite = ElementTree.Element("testsuite", name="trtfleet check")
+    root = ElementTree.Element("testsuites")
+    suite = _element(root, "testsuite", name="trtfleet check")
     case = _element(suite, "testcase", classname="trtfleet", name="the check finishes")
     _element(case, "error", message=why)
-    return _document(suite)
+    return _document(root)
 
 
 def unfinished_markdown(why: str) -> str:
     return f"### trtfleet check: did not finish\n\n{escaped(cell(why))}"
 
 
-def _document(suite: ElementTree.Element) -> bytes:
-    root = ElementTree.Element("testsuites")
-    root.append(suite)
+def _document(root: ElementTree.Element) -> bytes:
+    [suite] = root
     suite.set("tests", str(len(suite)))
     for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(name, str(len(suite.findall(f"*/{tag}"))))

@@ -46,19 +46,18 @@ class Gate:
     @contextlib.contextmanager
     def reporting(self) -> Iterator[None]:
         """An earlier night's JUnit file must never pass for tonight's, however this one ends."""
-        self._write_unfinished("it was stopped, or is still running", summarized=False)
+        if not (self.junit or self.summary):
+            yield
+            return
+        from harness.cli.check_views import unfinished_markdown, unfinished_xml
+
+        self.write(unfinished_xml("it was stopped, or is still running"), None)
         try:
             yield
         except Exception as error:
             with contextlib.suppress(OSError):
-                self._write_unfinished(str(error), summarized=True)
+                self.write(unfinished_xml(str(error)), unfinished_markdown(str(error)))
             raise
-
-    def _write_unfinished(self, why: str, summarized: bool) -> None:
-        if self.junit or (summarized and self.summary):
-            from harness.cli.check_views import unfinished_markdown, unfinished_xml
-
-            self.write(unfinished_xml(why), unfinished_markdown(why) if summarized else None)
 
     def write(self, junit: bytes, summary: str | None) -> None:
         if self.junit:

@@ -73,9 +73,10 @@ def _index(
 ) -> tuple[pa.Table, np.ndarray]:
     table = store.table([*ATTEMPT, *columns], run_id, encoded=True)
     chosen = mask(table, where)
+    if not table.num_rows:
+        raise NothingToDo(f"{store.path} has no rows yet")
     if not chosen.any():
-        empty = NothingToDo(f"{store.path} has no rows yet")
-        raise no_match(table, where) if table.num_rows else empty
+        raise no_match(table, where)
     return table, chosen
 
 

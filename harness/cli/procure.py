@@ -85,8 +85,7 @@ def procure(
     index = stored.filter(mask(stored, where)) if where else stored
     known = procure_load.models_of(index)
     if not known:
-        empty = NothingToDo(f"{store} has no rows of a model yet")
-        raise no_match(stored, where) if where else empty
+        raise no_match(stored, where, f"{store} has no rows of a model yet")
     load = Load(
         procure_load.demands(known, model, rate, sources, fps, p99),
         procure_load.headroom(headroom),

@@ -9,7 +9,7 @@ from typer import Option
 
 from agents import __version__
 from harness.cli import options as o
-from harness.errors import InputError, NothingToDo
+from harness.errors import InputError
 
 
 def _cost(flag: str, metavar: str, help: str, **more: Any) -> Any:
@@ -63,8 +63,7 @@ def report(
     if where:
         index = index.filter(mask(index, where))
     if not index.num_rows:
-        empty = NothingToDo(f"{store} has no rows yet")
-        raise no_match(stored, where) if where else empty
+        raise no_match(stored, where, f"{store} has no rows yet")
 
     costs = None
     if buying:

@@ -47,8 +47,7 @@ def show(
         return
     show_measurements(rows, output, details)
     if not rows:
-        empty = NothingToDo(f"{store} has no rows yet")
-        raise no_match(table, where) if where else empty
+        raise no_match(table, where, f"{store} has no rows yet")
 
 
 def compare(

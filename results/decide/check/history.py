@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from results.decide.check.findings import RECHECKS, metrics
+from results.decide.check.findings import Rechecks, is_disturbed, metrics, rechecks_of
 from results.decide.check.noise import Counts, Mask, Numbers
-from results.decide.rows import DISTURBANCE, SHARED, grouped, is_shared
+from results.decide.rows import DISTURBANCE, SHARED
 from results.schema import Row
 from results.store import Store
 
@@ -97,20 +97,27 @@ def read_history(store: Store, rows: Sequence[Row], earlier: list[str], also: se
     )
 
 
+def read_rechecks(store: Store, runs: list[str], columns: list[str] | None = None) -> Rechecks:
+    table = store.tables["rechecks"].read(runs, columns).sort_by("finished_at")
+    found: dict[str, list[Row]] = {}
+    for row in table.to_pylist():
+        found.setdefault(row["measurement_id"], []).append(row)
+    return found
+
+
 def _rechecked(
     store: Store, series: pa.Array, runs: list[str]
 ) -> Iterator[tuple[str, tuple[int, int], float]]:
     """Each quantity of each series and night that has a full set of undisturbed rechecks."""
-    columns = ["run_id", "series_id", "finished_at", *DISTURBANCE, *_QUANTITIES]
-    table = store.tables["rechecks"].read(runs, columns).sort_by("finished_at")
-    table = table.append_column("series", pc.index_in(table["series_id"], series))
-    rows = table.filter(table["series"].is_valid()).to_pylist()
-    for own in grouped(rows, lambda row: (row["series"], row["run_id"])):
-        cell = own[0]["series"], runs.index(own[0]["run_id"])
-        for metric in metrics(0):
-            last = [row for row in own if row[metric.column] is not None][-RECHECKS:]
-            if len(last) == RECHECKS and not (metric.disturbable and any(map(is_shared, last))):
-                yield metric.column, cell, statistics.median(row[metric.column] for row in last)
+    keys = ["run_id", "series_id", "measurement_id", "finished_at"]
+    rechecks = read_rechecks(store, runs, [*keys, *DISTURBANCE, *_QUANTITIES])
+    numbers = {name: number for number, name in enumerate(series.to_pylist())}
+    for row, *_ in rechecks.values():
+        for metric in metrics(0) if row["series_id"] in numbers else ():
+            again = rechecks_of(row, rechecks, metric)
+            if again and not is_disturbed(row, rechecks, metric):
+                cell = numbers[row["series_id"]], runs.index(row["run_id"])
+                yield metric.column, cell, statistics.median(each[metric.column] for each in again)
 
 
 @dataclass(frozen=True)

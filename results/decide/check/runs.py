@@ -21,7 +21,7 @@ from results.decide.check.findings import (
     is_lost,
 )
 from results.decide.check.gate import judge_pairs
-from results.decide.check.history import NIGHTS, Selection, mask_of, read_history
+from results.decide.check.history import NIGHTS, Selection, mask_of, read_history, read_rechecks
 from results.decide.check.nightly import judge_night
 from results.schema import Row
 from results.store import Store
@@ -76,7 +76,7 @@ class Checked:
 def check_run(store: Store, runs: Sequence[Row], question: Question) -> Checked:
     """Judge the last of `runs`, which are the store's up to that one."""
     ids, baseline = [run["run_id"] for run in runs], question.baseline
-    rows, rechecks = question.rows(store, ids[-1]), _rechecks(store, ids[-1])
+    rows, rechecks = question.rows(store, ids[-1]), read_rechecks(store, ids[-1:])
     candidates = [row for row in rows if question.is_candidate(row)]
     if not baseline:
         findings = _against_history(store, runs, candidates, rechecks, question)
@@ -151,13 +151,6 @@ def _against_pinned(
 
 def _named(question: Question) -> set[str]:
     return {c for each in (question.baseline, question.candidate) if each for c in each.columns}
-
-
-def _rechecks(store: Store, run_id: str) -> Rechecks:
-    found: dict[str, list[Row]] = {}
-    for row in store.tables["rechecks"].read(run_id).sort_by("finished_at").to_pylist():
-        found.setdefault(row["measurement_id"], []).append(row)
-    return found
 
 
 def _vanished(
