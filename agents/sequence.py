@@ -97,7 +97,7 @@ def attempt(team: Sequence[Member]) -> Attempt:
     """Yield each step that is lacking, and take its outcome. Return one that fails as a whole."""
     leader = team[0]
     for member, build in itertools.product(team, range(leader.job.builds)):
-        failure = yield from _build_and_check(member, build)
+        failure = yield from _build_and_check(member, build, alone=len(team) == 1)
         if failure and len(team) > 1:
             return replace(failure, error=f"{member.job.device}: {failure.error}")
         if failure:
@@ -124,7 +124,7 @@ def give_up(team: Sequence[Member], failure: Outcome) -> None:
         member.end(Verdict.of(failure.error or "", failure.fault or Fault.MODEL))
 
 
-def _build_and_check(member: Member, index: int) -> Attempt:
+def _build_and_check(member: Member, index: int, alone: bool) -> Attempt:
     found, which = member.found, f" {index + 1}" * (member.job.builds > 1)
     built = yield from _step(member, Step("build", f"build{which}", member.open(index)))
     if built.error:
@@ -133,13 +133,22 @@ def _build_and_check(member: Member, index: int) -> Attempt:
         # Passes of another build of the engine would not be of the engine that was checked.
         found.builds[index:] = [Build(dict(built.facts))]
         found.passes, found.repeats = {}, {}
-        if not member.job.build_only:
+        if not member.job.build_only and not (alone and _checked_as_timed(member, index)):
             checked = yield from _step(member, Step("check", f"check{which}", member.open(index)))
             if checked.error:
                 return checked
             found.builds[index].facts.update(checked.facts)
             found.builds[index].checks = checked.cases
     return None
+
+
+def _checked_as_timed(member: Member, build: int) -> bool:
+    """Whether the first pass can be the check too, which spares a process and its load.
+
+    A new engine has kernels to compile first, and ONNX Runtime checks a session of another kind.
+    """
+    cached = member.found.builds[build].facts.get("engine_cached", False)
+    return cached and member.job.recipe.backend == "tensorrt"
 
 
 def _time(team: Sequence[Member]) -> Attempt:
@@ -154,10 +163,14 @@ def _time(team: Sequence[Member]) -> Attempt:
         # A team has one case a member, and times them all for as long as any lacks a pass.
         due = {case for case, done in lacking.items() if done % leader.job.builds == build}
         cases = tuple(case for case in job.cases if companions or case.id in due)
-        job = replace(job, cases=cases, companions=tuple(companions))
+        engine = leader.found.builds[build]
+        job = replace(job, cases=cases, companions=tuple(companions), checking=not engine.checks)
         timed = yield from _step(leader, Step("time", f"pass {number + 1}", job))
         if timed.error:
             return timed
+        if job.checking:
+            engine.facts.update(timed.facts)
+            engine.checks = {case: each.pop("check") for case, each in timed.cases.items()}
         for member in team:
             for case in member.open().cases:
                 if case.id in timed.cases:

@@ -1,4 +1,4 @@
-"""What every step does on its way to a case: open the backend and the device, and bind inputs."""
+"""What the steps share: opening the backend and the device, and binding and checking a case."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any, Callable, Iterator, Sequence
 
 from agents.worker import backends, tensors
 from agents.worker.contract import TENSORS_FILE, Case, Fault, Job, Outcome, StepError, Workspace
+from agents.worker.errors import output_errors
 from agents.worker.timing.cuda import Cuda
 from inventory.probe import board_state
 
@@ -39,6 +40,17 @@ def open_cuda(job: Job) -> Cuda | None:
 
 def bind(engine: backends.Engine, case: Case, workspace: Workspace) -> dict[str, Any]:
     return engine.bind(case, tensors.load(workspace.file(case.inputs, TENSORS_FILE)))
+
+
+def against_reference(outputs: tensors.Tensors, case: Case, workspace: Workspace) -> dict[str, Any]:
+    """Each output's errors; none, if the case has no reference."""
+    if case.reference is None:
+        return {}
+    reference = tensors.load(workspace.file(case.reference, TENSORS_FILE))
+    missing = sorted(set(reference) - set(outputs))
+    if missing:
+        raise StepError(f"the engine lacks the reference's output '{missing[0]}'")
+    return {name: output_errors(outputs[name], want) for name, want in reference.items()}
 
 
 @contextlib.contextmanager

@@ -251,6 +251,7 @@ class Job:
     verbose: bool = False
     raw_inputs: bool = False  # No ONNX file tells their types, so inputs are bytes, or absent.
     companions: tuple[Job, ...] = ()
+    checking: bool = False  # The pass is the accuracy check too.
 
 
 @dataclass(frozen=True)

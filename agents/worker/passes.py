@@ -10,6 +10,7 @@ from typing import Any, Sequence
 
 from agents.worker.backends import Engine
 from agents.worker.cases import (
+    against_reference,
     bind,
     each_case,
     failing_alone,
@@ -38,17 +39,17 @@ class _Rig:
         self.cudas = [open_cuda(job) for _ in self._owners]
         backend = open_backend(job)
         self._used_before = self._used_bytes()
-        self._engines: list[Engine] = []
+        self.engines: list[Engine] = []
         self._loads_s: list[float] = []
         for index, (owner, cuda) in enumerate(zip(self._owners, self.cudas)):
-            twin, start = self._engines[-1] if index % streams else None, time.perf_counter()
-            self._engines.append(backend.load(owner, workspace, cuda, False, twin))
+            twin, start = self.engines[-1] if index % streams else None, time.perf_counter()
+            self.engines.append(backend.load(owner, workspace, cuda, False, twin))
             self._loads_s.append(time.perf_counter() - start)
 
     def lanes(self, index: int, budget: Budget) -> list[Lane]:
         lanes = []
         for owner, engine, cuda, load_s in zip(
-            self._owners, self._engines, self.cudas, self._loads_s
+            self._owners, self.engines, self.cudas, self._loads_s
         ):
             bound = bind(engine, owner.cases[index], self._workspace)
             lanes.append(Lane(engine, cuda, budget))
@@ -103,10 +104,17 @@ def time_pass(job: Job, workspace: Workspace) -> Outcome:
                 **_pooled(timed[first : first + budget.streams]),
                 **(time_copies(lanes[first]) if budget.transfers else {}),
             }
+        if job.checking:
+            case, outputs = job.cases[index], lanes[0].engine.outputs()
+            # It may have compiled kernels that the other passes find in the cache.
+            shared.update(load_s=None, first_inference_ms=None)
+            shared["check"] = {"outputs": against_reference(outputs, case, workspace)}
         shared["spent_s"] = start_share_s + time.monotonic() - start
         return {case: {**result, **shared} for case, result in results.items()}
 
     outcome = each_case(job, rig.cudas, measure)
+    if job.checking:
+        outcome.facts.update(rig.engines[0].finish_check())
     require_planned_state(job)
     return outcome
 

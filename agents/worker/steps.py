@@ -5,11 +5,10 @@ from __future__ import annotations
 import platform
 from typing import Any
 
-from agents.worker import backends, passes, tensors
+from agents.worker import backends, passes
 from agents.worker.backends.trt import count_dla_cores
-from agents.worker.cases import bind, each_case, open_backend, open_cuda
-from agents.worker.contract import TENSORS_FILE, Case, Job, Outcome, StepError, Workspace
-from agents.worker.errors import output_errors
+from agents.worker.cases import against_reference, bind, each_case, open_backend, open_cuda
+from agents.worker.contract import Case, Job, Outcome, Workspace
 from inventory.probe import is_jetson
 
 _LAYER_WARMUP, _LAYER_ITERATIONS = 10, 100
@@ -43,14 +42,7 @@ def check(job: Job, workspace: Workspace) -> Outcome:
         for _ in range(2):  # The first run may set things up; the second is of the kind timed.
             engine.enqueue()
             outputs = engine.outputs()
-        if case.reference is None:
-            return {**bound, "outputs": {}}
-        reference = tensors.load(workspace.file(case.reference, TENSORS_FILE))
-        missing = sorted(set(reference) - set(outputs))
-        if missing:
-            raise StepError(f"the engine lacks the reference's output '{missing[0]}'")
-        errors = {name: output_errors(outputs[name], want) for name, want in reference.items()}
-        return {**bound, "outputs": errors}
+        return {**bound, "outputs": against_reference(outputs, case, workspace)}
 
     outcome = each_case(job, [cuda], lambda i: {job.cases[i].id: compare(job.cases[i])})
     outcome.facts.update(engine.finish_check())

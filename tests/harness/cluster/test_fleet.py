@@ -233,9 +233,11 @@ def test_two_campaigns_share_devices_one_step_at_a_time(cluster, tmp_path):
         tmp_path, models=[models.dense(tmp_path / "m.onnx", 3)], devices="host=a,kind=gpu"
     )
     runs = [cluster.submit("run", campaign, "--store", tmp_path / "store") for _ in range(2)]
-    assert [finish(run).status for run in runs] == [0, 0]
+    rows = [row for run in runs for row in finish(run).rows]
+    assert [row["status"] for row in rows] == ["ok"] * 4
     loads = spans(cluster.machines["a"])
-    assert len(loads) == 12
+    # Two passes each, and a check of its own for an engine that was built.
+    assert len(loads) == 8 + sum(not row["engine_cached"] for row in rows)
     assert overlap(loads), "the two GPUs never worked at once"
     assert all(first != second for first, second in overlap(loads))
 

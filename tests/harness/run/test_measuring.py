@@ -135,6 +135,35 @@ def test_one_wrong_build_makes_the_row_inaccurate(measured):
     assert measured(worker, batch_sizes=1, rebuilds=2)[0]["status"] == "inaccurate"
 
 
+def test_a_cached_engine_is_checked_in_its_first_pass_with_the_same_result(
+    measured, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("TRTFLEET_CACHE", str(tmp_path / "cache"))
+    settings = {"batch_sizes": [1, 2], "precisions": "fp16", "timing": {"passes": 2}}
+    fresh = measured(**settings)
+    assert [step.name for step in measured.steps] == ["build", "check", "time", "time"]
+    cached = measured(**settings)
+    steps = [(step.name, step.job.checking) for step in measured.steps]
+    assert steps == [("build", False), ("time", True), ("time", False)]
+    for before, now in zip(fresh, cached, strict=True):
+        for column in ("status", "accuracy", "output_errors", "precision_share", "passes"):
+            assert now[column] == before[column]
+        assert min(now["rel_error"], now["load_s"], now["first_inference_ms"]) > 0
+    strict = measured(**settings, accuracy={"max_rel_error": 1e-9})
+    assert [row["status"] for row in strict] == ["inaccurate"] * 2
+
+
+def test_a_check_stands_when_its_pass_is_measured_again(measured):
+    def timed(batch, count, _):
+        errors = {"shape": [1], "reference_shape": [1], "nonfinite": 1}
+        first = {"disturbed": "shared", "check": {"outputs": {"y": errors}}}
+        return {"median_ms": 1, **({} if count else first)}
+
+    worker = scripted(timed, build=lambda _: Outcome({"engine": "0", "engine_cached": True}))
+    [row] = measured(worker, batch_sizes=1)
+    assert (row["status"], row["passes"], row["repeated_passes"]) == ("inaccurate", 3, 1)
+
+
 @pytest.mark.parametrize(
     ("found", "conditions"),
     [
