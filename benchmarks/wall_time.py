@@ -4,6 +4,7 @@
 
 trtexec's protocol is a process for each shape, with 0.2 s of warm-up and 3 s of sampling. Our
 worker replays it. That side pays nothing for converting the model, Ray or an accuracy check.
+With cold caches it pays for the build, and for one process that compiles every shape's kernels.
 """
 
 from __future__ import annotations
@@ -34,7 +35,6 @@ def timed(action: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def as_trtexec(job: Job) -> None:
-    job = replace(job, engine=measuring.step("build", job).facts["engine"])
     for case in job.cases:
         alone = replace(job, cases=(case,))
         measuring.one_pass(alone, **TRTEXEC, transfers=False, telemetry=False)
@@ -67,10 +67,13 @@ def caches_in(folder: Path) -> dict[str, str]:
     return {"TRTFLEET_CACHE": str(folder / "cache"), "CUDA_CACHE_PATH": str(folder / "driver")}
 
 
-def their_seconds(options: Any, caches: Path) -> float:
+def their_seconds(options: Any, caches: Path) -> tuple[float, float]:
+    """To fill empty caches, and then for the protocol."""
     os.environ.update(caches_in(caches))
     job = measuring.worker_job(options)
-    return timed(lambda: as_trtexec(job))[0]
+    unchecked = replace(job, cases=tuple(replace(case, reference=None) for case in job.cases))
+    filling_s, built = timed(lambda: measuring.built(unchecked))
+    return filling_s, timed(lambda: as_trtexec(built))[0]
 
 
 def compared(ours_s: float, theirs_s: float) -> str:
@@ -87,11 +90,11 @@ def main() -> int:
         (cold_s, _), (warm_s, warm), (quick_s, quick) = runs
         print(f"ours: {cold_s:.1f} s cold, {warm_s:.1f} s warm, {quick_s:.1f} s quick", flush=True)
         met = [all_narrow(options.preset, warm), all_narrow("quick", quick)]
-        theirs_s = their_seconds(options, folder)
+        filling_s, theirs_s = their_seconds(options, folder / "theirs")
         figure = compared(warm_s, theirs_s)
         met.append(measuring.verdict("warm, at most 1/3", figure, warm_s <= theirs_s / 3))
         print(f"warm, with --preset quick: {compared(quick_s, theirs_s)}", flush=True)
-        print(f"cold: {compared(cold_s, their_seconds(options, folder / 'cold'))}")
+        print(f"cold: {compared(cold_s, filling_s + theirs_s)}")
     return int(not all(met))
 
 
