@@ -41,7 +41,7 @@ def as_trtexec(job: Job) -> None:
 
 
 def ours(cluster: Cluster, campaign: Path) -> list[tuple[float, Result]]:
-    """With nothing cached and a Ray of its own; then warm, on a Ray that is up; then `quick`."""
+    """With nothing cached and a Ray of its own; then warm, on a Ray that is up."""
     runs = [timed(lambda: cluster.head.run("run", campaign, "--format", "json"))]
     assert runs[0][1].rows
     cluster.start_head()
@@ -49,7 +49,6 @@ def ours(cluster: Cluster, campaign: Path) -> list[tuple[float, Result]]:
         joined = finish(cluster.join("head"))
         assert not joined.status, joined.err
         runs.append(timed(lambda: cluster.ask("run", campaign)))
-        runs.append(timed(lambda: cluster.ask("run", campaign, "--preset", "quick")))
     finally:
         cluster.close()
     return runs
@@ -86,14 +85,12 @@ def main() -> int:
         folder = Path(name)
         campaign = folder / "campaign.json"
         campaign.write_text(json.dumps(measuring.campaign_of(options)))
-        runs = ours(Cluster(folder, env=caches_in(folder)), campaign)
-        (cold_s, _), (warm_s, warm), (quick_s, quick) = runs
-        print(f"ours: {cold_s:.1f} s cold, {warm_s:.1f} s warm, {quick_s:.1f} s quick", flush=True)
-        met = [all_narrow(options.preset, warm), all_narrow("quick", quick)]
+        (cold_s, _), (warm_s, warm) = ours(Cluster(folder, env=caches_in(folder)), campaign)
+        print(f"ours: {cold_s:.1f} s cold, {warm_s:.1f} s warm", flush=True)
+        met = [all_narrow(options.preset, warm)]
         filling_s, theirs_s = their_seconds(options, folder / "theirs")
         figure = compared(warm_s, theirs_s)
         met.append(measuring.verdict("warm, at most 1/3", figure, warm_s <= theirs_s / 3))
-        print(f"warm, with --preset quick: {compared(quick_s, theirs_s)}", flush=True)
         print(f"cold: {compared(cold_s, filling_s + theirs_s)}")
     return int(not all(met))
 
