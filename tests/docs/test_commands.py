@@ -81,7 +81,7 @@ def test_the_readme_and_the_examples_run(cli, without_ray, monkeypatch):
 def test_the_example_store_serves(cli, command):
     result = cli(command, "--store", ROOT / "examples" / "h100-store")
     assert result.status == 0, result.err
-    assert "bert" in (result.out or Path("report.html").read_text())
+    assert "resnet50" in (result.out or Path("report.html").read_text())
 
 
 def test_the_known_changes_are_found_in_the_h100s_rows(cli):
@@ -103,13 +103,17 @@ def test_the_known_changes_are_found_in_the_h100s_rows(cli):
 
 def test_the_readme_shows_real_output(cli):
     [shown_rows] = re.findall(r"```\n(resnet50 on .*?)```", README.read_text(), re.DOTALL)
-    printed = cli("show", "--store", ROOT / "examples" / "h100-shapes", "--run", "7b3195").out
+    printed = cli("show", "--store", ROOT / "examples" / "h100-shapes", "--run", "8fd838").out
     assert set(shown_rows.splitlines()) <= set(printed.splitlines())
 
 
-def test_the_h100s_quick_run_passes_against_its_default_one(cli):
-    result = cli("check", "--store", ROOT / "examples" / "h100-shapes", "--format", "json")
+def test_the_h100s_warm_run_agrees_with_its_cold_one(cli):
+    store = ("--store", ROOT / "examples" / "h100-shapes", "--format", "json")
+    result = cli("check", "--run", "8fd838", "--baseline", "run_id=*0d7281", *store)
     assert (result.status, [row["verdict"] for row in result.rows]) == (0, ["steady"] * 12)
+    # The cold run was checked in a process of its own, and the warm one in its first pass.
+    cold, warm = (cli("show", "--run", run, *store).rows for run in ("0d7281", "8fd838"))
+    assert [row["output_errors"] for row in warm] == [row["output_errors"] for row in cold]
 
 
 def test_the_example_campaign_plans_the_example_stores_rows(cli):
@@ -118,7 +122,8 @@ def test_the_example_campaign_plans_the_example_stores_rows(cli):
     models.write("models/resnet50.onnx", graph.format("images", "3, 224, 224"))
     models.write("models/bert.onnx", graph.format("ids", "128"))
     planned = cli("plan", "two.yaml", "--devices", "kind=cpu", "--format", "json").rows
-    stored = cli("show", "--store", ROOT / "examples" / "h100-store", "--format", "json").rows
+    store = ROOT / "examples" / "h100-store"
+    stored = cli("show", "--all", "--store", store, "--format", "json").rows
     keys = ("model", "backend", "precision", "profile", "batch")
     cases = [sorted([row[key] for key in keys] for row in rows) for rows in (planned, stored)]
     assert cases[0] == cases[1]
