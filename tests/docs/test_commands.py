@@ -77,11 +77,12 @@ def test_the_readme_and_the_examples_run(cli, without_ray, monkeypatch):
     assert pick(rows, imported_from="old.log")
 
 
-@pytest.mark.parametrize("command", ["show", "compare", "report"])
+@pytest.mark.parametrize("command", ["show --all", "compare", "report"])
 def test_the_example_store_serves(cli, command):
-    result = cli(command, "--store", ROOT / "examples" / "h100-store")
+    result = cli(*command.split(), "--store", ROOT / "examples" / "h100-store")
     assert result.status == 0, result.err
-    assert "resnet50" in (result.out or Path("report.html").read_text())
+    printed = result.out or Path("report.html").read_text()
+    assert "bert" in printed and "resnet50" in printed
 
 
 def test_the_known_changes_are_found_in_the_h100s_rows(cli):

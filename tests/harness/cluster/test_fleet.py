@@ -233,7 +233,9 @@ def test_two_campaigns_share_devices_one_step_at_a_time(cluster, tmp_path):
         tmp_path, models=[models.dense(tmp_path / "m.onnx", 3)], devices="host=a,kind=gpu"
     )
     runs = [cluster.submit("run", campaign, "--store", tmp_path / "store") for _ in range(2)]
-    rows = [row for run in runs for row in finish(run).rows]
+    results = [finish(run) for run in runs]
+    assert [result.status for result in results] == [0, 0]
+    rows = [row for result in results for row in result.rows]
     assert [row["status"] for row in rows] == ["ok"] * 4
     loads = spans(cluster.machines["a"])
     # Two passes each, and a check of its own for an engine that was built.
