@@ -20,6 +20,11 @@ class Member:
     def accepts(self, count, keywords=()):
         return any(_fits(_parameters(each), count, set(keywords)) for each in self.signatures or ())
 
+    def names(self):
+        """The parameters of each overload, or None for one whose names the bindings left out."""
+        listed = [[name for name, _ in _parameters(each)] for each in self.signatures or ()]
+        return [None if "arg0" in names else names for names in listed]
+
     def results(self):
         """The names of the types that reading it, or calling it, gives."""
         texts = [each.rpartition(" -> ")[2] for each in self.signatures or ()] or [self.gives]
@@ -28,7 +33,7 @@ class Member:
 
 def imported(python, module, **environment):
     done = subprocess.run(
-        [python, "-P", Path(__file__).with_name("describe.py"), module],
+        [python, Path(__file__).with_name("describe.py"), module],
         env={**os.environ, **{name: str(value) for name, value in environment.items()}},
         capture_output=True,
         text=True,

@@ -3,6 +3,7 @@
 import ast
 import collections
 import importlib.machinery
+import os
 import re
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from tests.bindings.uses import MODULE, UNTRACED, trace
 
 _FAMILIAR = (
     *(str, bytes, int, float, list, dict, set, memoryview, BaseException, collections.Counter),
-    *(Path, re.Match, re.Pattern, importlib.machinery.ModuleSpec("", None)),
+    *(Path, os.stat_result, re.Match, re.Pattern, importlib.machinery.ModuleSpec("", None)),
     *(np.ndarray, np.dtype, np.random.Generator, np.zeros(1).ctypes),
 )
 _MOST_ARGUMENTS = 10
@@ -81,7 +82,13 @@ def _fault(ours, real, name):
         return f"is {real.number}"
     # The fake may be stricter than the real one, and never more lenient.
     extra = [n for n in range(_MOST_ARGUMENTS) if ours.accepts(n) and not real.accepts(n)]
-    return f"does not take {extra[0]} arguments" if extra else None
+    if extra:
+        return f"does not take {extra[0]} arguments"
+    # An argument in the wrong place shows in its name.
+    for names in ours.names():
+        if not any(each is None or each[: len(names)] == names for each in real.names()):
+            return f"takes {', '.join(real.names()[0])}"
+    return None
 
 
 def _twin(owner, names, apis):

@@ -33,7 +33,7 @@ def member(name, value):
 
 def describe(thing, owner, found):
     members = found[owner] = {}
-    for name in thing.__members__ if isinstance(thing, enum.EnumType) else dir(thing):
+    for name in thing.__members__ if isinstance(thing, enum.EnumMeta) else dir(thing):
         value = getattr(thing, name, None)
         if name == "__init__" and owner and inspect.isroutine(value):
             members[name] = member(name, value)

@@ -16,31 +16,50 @@ from tests.bindings.uses import UNTRACED, Use, constants
 from tests.commands import FAKES
 
 WORKER = Path(__file__).parents[2] / "agents/worker"
-RELEASES = ("8.6", "10.3", "10.16", "11.4")
+RELEASES = ("8.5", "8.6.0", "8.6.1", "10.3", "10.16", "11.4")
 VERSIONS = (*RELEASES, "stubs", "rtx")  # The stubs are 10.13's.
 
-_NO_WEAK_TYPING, _NOT_RTX = "11.4 rtx", "8.6 10.3 10.16 11.4 stubs"
+_OLDEST = "8.5 8.6.0"
+_EIGHT = f"{_OLDEST} 8.6.1"
+_NO_WEAK_TYPING, _NOT_RTX = "11.4 rtx", f"{_EIGHT} 10.3 10.16 11.4 stubs"
+_NO_BINDINGS = "10.3 10.16 11.4 stubs rtx"
 # What we use and some versions lack or refuse. Add an entry only with the guard that goes with it.
 LACKING = {
     # Probed with hasattr, or looked up with `Library.named`.
-    "BuilderFlag.BF16": f"8.6 {_NO_WEAK_TYPING}",
+    "BuilderFlag.BF16": f"{_EIGHT} {_NO_WEAK_TYPING}",
     "BuilderFlag.FP16": _NO_WEAK_TYPING,
-    "BuilderFlag.FP8": _NO_WEAK_TYPING,
+    "BuilderFlag.FP8": f"8.5 {_NO_WEAK_TYPING}",
     "BuilderFlag.INT8": _NO_WEAK_TYPING,
     "BuilderFlag.OBEY_PRECISION_CONSTRAINTS": _NO_WEAK_TYPING,
     "BuilderFlag.PREFER_PRECISION_CONSTRAINTS": _NO_WEAK_TYPING,
-    "DataType.BF16": "8.6",
-    "DataType.INT64": "8.6",
+    "DataType.BF16": _EIGHT,
+    "DataType.INT64": _EIGHT,
     "DynamicShapesKernelSpecializationStrategy": _NOT_RTX,
-    "MemoryPoolType.TACTIC_SHARED_MEMORY": "8.6",
-    "NetworkDefinitionCreationFlag.STRONGLY_TYPED": "8.6",
-    "OnnxParserFlag.ADJUST_FOR_DLA": "8.6 10.3 stubs",
-    "ParserError.node_name": "8.6",
-    "TilingOptimizationLevel": "8.6 10.3",
+    "IBuilderConfig.builder_optimization_level": "8.5",
+    "ICudaEngine.device_memory_size_v2": _EIGHT,
+    "ICudaEngine.num_bindings": _NO_BINDINGS,
+    "IPluginRegistry.load_library": "8.5",
+    "MemoryPoolType.TACTIC_DRAM": "8.5",
+    "MemoryPoolType.TACTIC_SHARED_MEMORY": _EIGHT,
+    "NetworkDefinitionCreationFlag.STRONGLY_TYPED": _EIGHT,
+    "OnnxParserFlag": _OLDEST,
+    "OnnxParserFlag.ADJUST_FOR_DLA": "8.6.1 10.3 stubs",
+    "ParserError.node_name": _EIGHT,
+    "TensorFormat.DHWC": "8.5",
+    "TilingOptimizationLevel": f"{_EIGHT} 10.3",
     # Reached only after one of those probes.
-    "IBuilderConfig.tiling_optimization_level": "8.6 10.3",
+    "IBuilderConfig.tiling_optimization_level": f"{_EIGHT} 10.3",
+    "ICudaEngine.device_memory_size": _NO_WEAK_TYPING,
+    "ICudaEngine.get_binding_components_per_element": _NO_BINDINGS,
+    "ICudaEngine.get_binding_format": _NO_BINDINGS,
+    "ICudaEngine.get_binding_index": _NO_BINDINGS,
+    "ICudaEngine.get_binding_vectorized_dim": _NO_BINDINGS,
+    "ICudaEngine.get_tensor_components_per_element: call with 2": _OLDEST,
+    "ICudaEngine.get_tensor_format: call with 2": _OLDEST,
+    "ICudaEngine.get_tensor_vectorized_dim: call with 2": _OLDEST,
     "NetworkDefinitionCreationFlag.EXPLICIT_BATCH": _NO_WEAK_TYPING,
-    "ParserError.node_operator": "8.6",
+    "OnnxParser.set_flag": _OLDEST,
+    "ParserError.node_operator": _EIGHT,
     # Reached only with precision flags.
     "IBuilderConfig.int8_calibrator": _NO_WEAK_TYPING,
     "IBuilderConfig.set_calibration_profile": _NO_WEAK_TYPING,
@@ -49,13 +68,13 @@ LACKING = {
     "ILayer.precision": _NO_WEAK_TYPING,
     "ITensor.dtype: write": _NO_WEAK_TYPING,
     # Reached only on RTX.
-    "ICudaEngine.create_execution_context: call with 1": "8.6",
-    "ICudaEngine.create_runtime_config": "8.6 10.3",
+    "ICudaEngine.create_execution_context: call with 1": _EIGHT,
+    "ICudaEngine.create_runtime_config": f"{_EIGHT} 10.3",
     "IRuntimeConfig.create_runtime_cache": "10.16 11.4 stubs",
     "IRuntimeConfig.dynamic_shapes_kernel_specialization_strategy": "10.16 11.4 stubs",
     "IRuntimeConfig.set_runtime_cache": "10.16 11.4 stubs",
     # A callback that goes uncalled.
-    "IOutputAllocator.reallocate_output_async": "8.6",
+    "IOutputAllocator.reallocate_output_async": _EIGHT,
 }
 
 
@@ -67,7 +86,7 @@ def apis():
     folder = Path(os.environ["TRTFLEET_TEST_BINDINGS"])
     found = {
         version: api.imported(
-            folder / "python/bin/python",
+            folder / ("python3.8" if version in _OLDEST.split() else "python") / "bin/python",
             "tensorrt_bindings",
             PYTHONPATH=folder / version,
             LD_LIBRARY_PATH=folder / version / "libraries",
@@ -124,7 +143,7 @@ def test_nothing_is_excused_in_every_version():
 @pytest.mark.parametrize("version", RELEASES)
 def test_the_fake_offers_nothing_that_the_real_one_lacks(apis, version):
     fake = fake_at(version)
-    assert {"_Config", "_Context", "_Engine", "_Network"} <= set(fake)
+    assert {"_Config", "_Context", "ICudaEngine", "_Network"} <= set(fake)
     assert checks.fake_faults(fake, apis[version], apis.values()) == set()
 
 
@@ -154,7 +173,7 @@ def test_a_mistake_in_the_backend_is_found(sources, apis, right, wrong, finding)
     changed = {name: text.replace(right, wrong) for name, text in sources.items()}
     assert changed != sources
     uses = uses_in(changed, apis)
-    for version in ("stubs", "8.6"):
+    for version in ("stubs", "8.6.1"):
         found = checks.lacking(uses, apis[version]) | checks.misused(uses, apis[version])
         assert any(each.endswith(finding) for each in found), found
 
@@ -175,6 +194,7 @@ def test_a_mistake_in_a_fake_is_found(apis, tmp_path):
         "    infer_shapes = ()\n"
         "    def execute_async_v2(self, bindings, stream): pass\n"
         "    def execute_async_v3(self, stream=0): pass\n"
+        "    def set_tensor_address(self, memory, name): pass\n"
     )
     assert checks.fake_faults(fake_at("11.4", tmp_path), apis["11.4"], apis.values()) == {
         "BuilderFlag.FP16 does not exist",
@@ -183,4 +203,5 @@ def test_a_mistake_in_a_fake_is_found(apis, tmp_path):
         "IExecutionContext.infer_shapes is a method",
         "IExecutionContext.execute_async_v2 does not exist",
         "IExecutionContext.execute_async_v3 does not take 0 arguments",
+        "IExecutionContext.set_tensor_address takes name, memory",
     }

@@ -19,15 +19,16 @@ class Driver:
     def __init__(self):
         self.memory, self.events, self.graphs, self.pinned = {}, {}, [], {}
         self.now_ms, self.capturing, self.invalidated = defaultdict(float), None, False
+        self.event_flags = set()
         self.handles, self.thread = itertools.count(1), threading.local()
 
-    def launch(self, kernel, ms, stream, capturable=True):
+    def launch(self, kernel, ms, stream, capturable=True, names=()):
         """What a backend does to put work on the stream."""
         if self.capturing is None:
             kernel()
             self.now_ms[stream] += ms
         else:
-            self.capturing.append((kernel, ms))
+            self.capturing.append((kernel, ms, names))
             self.invalidated |= not capturable
 
     def require(self, address, size):
@@ -69,13 +70,21 @@ class Driver:
         self.events[handle._obj.value] = None
         return 0
 
-    cuDevicePrimaryCtxRetain = cuStreamCreate = cuEventCreate = _handle
+    cuDevicePrimaryCtxRetain = cuStreamCreate = _handle
+
+    def cuEventCreate(self, event, flags):
+        if flags not in self.event_flags:
+            print("waits on events", "sleep" if flags & 1 else "spin")
+        self.event_flags.add(flags)
+        return self._handle(event)
 
     def cuCtxSynchronize(self):
         return CAPTURE_INVALIDATED if self.capturing is not None else 0
 
     def cuMemGetInfo_v2(self, free, total):
         free._obj.value = TOTAL_BYTES - sum(map(len, self.memory.values()))
+        if "FAKE_INTEGRATED" in os.environ:  # The page cache grows meanwhile.
+            free._obj.value -= next(self.handles) * 2**24
         return 0
 
     def cuMemAlloc_v2(self, address, size):
@@ -127,7 +136,7 @@ class Driver:
         return self.cuCtxSynchronize()
 
     def cuDeviceGetAttribute(self, value, attribute, device):
-        value._obj.value = {38: L2_BYTES}[attribute]
+        value._obj.value = {18: "FAKE_INTEGRATED" in os.environ, 38: L2_BYTES}[attribute]
         return 0
 
     def cuEventRecord(self, event, stream):
@@ -155,8 +164,14 @@ class Driver:
         executable._obj.value = graph.value
         return 0
 
+    def cuGraphDebugDotPrint(self, graph, path, flags):
+        names = [name for *_, names in self.graphs[graph.value - 1] for name in names]
+        nodes = [f'"node_{i}"[label="{i}\n{name}\n"];' for i, name in enumerate(names)]
+        Path(os.fsdecode(path)).write_text("\n".join(nodes))
+        return 0
+
     def cuGraphLaunch(self, executable, stream):
-        for kernel, ms in self.graphs[executable.value - 1]:
+        for kernel, ms, _ in self.graphs[executable.value - 1]:
             self.launch(kernel, ms, stream.value)
         return 0
 

@@ -1,8 +1,9 @@
-"""A strict TensorRT 8.5, 8.6, 10 or 11 (FAKE_TENSORRT) that computes with ONNX Runtime on the CPU.
+"""A strict TensorRT 8.5 to 11 (FAKE_TENSORRT) that computes with ONNX Runtime on the CPU.
 
 One inference takes 1 ms, and 1 microsecond more for each element of its first input; a DLA takes
 three times as long, and has only the operators in `_ON_A_DLA`.
 A file in FAKE_CONTROL called `STEP-FAULT` or `STEP-FAULT-once` injects that fault.
+Where the real one kills its process, so does this.
 """
 
 # ruff: noqa: F401
@@ -18,7 +19,6 @@ from ._enums import (
     LayerType,
     MemoryPoolType,
     NetworkDefinitionCreationFlag,
-    OnnxParserFlag,
     ProfilingVerbosity,
     TensorFormat,
     TensorIOMode,
@@ -29,8 +29,10 @@ from ._enums import (
 )
 from ._network import OnnxParser
 from ._plugins import get_plugin_registry, init_libnvinfer_plugins
-from ._runtime import Runtime
+from ._runtime import ICudaEngine, Runtime
 from ._version import __version__
 
+if _version.RELEASE > (8, 6, 0):
+    from ._enums import OnnxParserFlag
 if _version.MAJOR < 11:
     from ._callbacks import IInt8EntropyCalibrator2, IInt8MinMaxCalibrator

@@ -1,18 +1,19 @@
 """Check a network against its configuration, place its layers, and serialize it."""
 
-import itertools
 import json
+import os
 import pickle
 
 import numpy as np
 
 from ._calibration import calibrate
-from ._callbacks import ILogger, refuse
+from ._callbacks import refuse
 from ._config import _Config, _Profile
 from ._enums import (
     DeviceType,
 )
 from ._host import cpu_session, gpu_name, inject, start, tf32_override
+from ._layers import fuse, log_placement
 from ._network import _Network
 from ._runtime import Runtime
 from ._version import MAJOR, __version__
@@ -52,20 +53,18 @@ class Builder:
             if problem := _dla_problem(network, config, flags):
                 return refuse(self._logger, problem)
             on_dla = _ON_A_DLA if config.DLA_core < Runtime.num_DLA_cores else set()
-        layers = _fuse(network, on_dla)
-        placed = ILogger.Severity.INFO if MAJOR == 8 else ILogger.Severity.VERBOSE
-        for name, kind in layers if config.default_device_type is DeviceType.DLA else ():
-            if kind != "DLA" and "GPU_FALLBACK" not in flags:
-                return refuse(self._logger, f"{name} is not supported on DLA")
-            line = f"[DlaLayer] {name}" if kind == "DLA" else f"[GpuLayer] {kind.upper()}: {name}"
-            if MAJOR > 8 and kind == "DLA":
-                line = f"{name} successfully offloaded to DLA."
-            self._logger.log(placed, line)
-        for layer, operator in zip(network.layers, network.operators) if MAJOR > 8 else ():
-            if operator in on_dla:
-                self._logger.log(placed, f"[DlaLayer] {layer.name}")
+        # The DLA's compiler may refuse what the builder took for a candidate.
+        accepted = on_dla - set(os.environ.get("FAKE_DLA_REFUSES", "").split())
+        layers = fuse(network, flags, accepted)
+        if config.default_device_type is DeviceType.DLA:
+            fallen = [layer.name for layer in layers if layer.kind != "DLA"]
+            if fallen and "GPU_FALLBACK" not in flags:
+                return refuse(self._logger, f"{fallen[0]} is not supported on DLA")
+            if "DIRECT_IO" in flags and any(each._layout.name == "LINEAR" for each in tensors):
+                return refuse(self._logger, "kDIRECT_IO has no conformant implementation")
+            log_placement(self._logger, network, on_dla, layers)
         batches = 0
-        if "INT8" in flags and "QuantizeLinear" not in network.operators:
+        if "INT8" in flags and "DequantizeLinear" not in network.operators:
             batches = calibrate(network, config)
             if batches is None:
                 return refuse(self._logger, "an input is bound to nullptr")
@@ -94,16 +93,6 @@ def _dla_problem(network, config, flags):
     if network.strong or "QuantizeLinear" in network.operators or "BF16" in flags:
         return "this version's DLA takes neither strong types, Q/DQ nodes nor bf16"
     return None if {"FP16", "INT8"} & set(flags) else "a DLA needs fp16 or int8"
-
-
-def _fuse(network, on_dla):
-    """The name and the type of each of the engine's layers."""
-    layers, nodes = [], zip(network.layers, network.operators)
-    for fused, run in itertools.groupby(nodes, lambda node: node[1] in on_dla):
-        run = [(layer.name, operator) for layer, operator in run]
-        ends = "...".join(dict.fromkeys((run[0][0], run[-1][0])))
-        layers += [(f"{{ForeignNode[{ends}]}}", "DLA")] if fused else run
-    return layers
 
 
 def _problem_at(network, profile, end):

@@ -9,7 +9,8 @@ from ._enums import (
     DataType,
     float32,
 )
-from ._host import cpu_session
+from ._host import cpu_session, crash
+from ._version import RELEASE
 
 
 def calibrate(network, config):
@@ -17,6 +18,8 @@ def calibrate(network, config):
     calibrator, batches = config.int8_calibrator, 0
     cache = _call_back(calibrator.read_calibration_cache)
     if not cache or not cache.splitlines()[0].endswith(calibrator._algorithm.encode()):
+        if RELEASE == (8, 6, 0) and {"Where", "Softmax"} <= set(network.operators):
+            crash()  # As it compiles an attention mask for its calibration engine.
         session, peaks = cpu_session(network.model), {}
         while addresses := _call_back(
             calibrator.get_batch, [tensor.name for tensor in network.inputs]

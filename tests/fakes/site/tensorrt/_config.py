@@ -13,11 +13,11 @@ class _Profile:
     def __init__(self):
         self.shapes, self.values = {}, {}
 
-    def set_shape(self, name, low, opt, high):
-        self.shapes[name] = low, opt, high
+    def set_shape(self, input, min, opt, max):
+        self.shapes[input] = min, opt, max
 
-    def set_shape_input(self, name, low, opt, high):
-        self.values[name] = low, opt, high
+    def set_shape_input(self, input, min, opt, max):
+        self.values[input] = min, opt, max
 
 
 class _Config:
@@ -45,15 +45,18 @@ class _Config:
     def clear_flag(self, flag):
         self._flags.discard(flag)
 
-    def set_memory_pool_limit(self, pool, size):
-        assert not pool.name.startswith("DLA") or (size >= 4096 and not size & size - 1)
-        self._pools[pool.name] = size
+    def set_memory_pool_limit(self, pool, pool_size):
+        assert not pool.name.startswith("DLA") or (
+            pool_size >= 4096 and bin(pool_size).count("1") == 1
+        )
+        self._pools[pool.name] = pool_size
 
     def add_optimization_profile(self, profile):
         self._profiles.append(profile)
         return len(self._profiles) - 1
 
-    def create_timing_cache(self, blob):
+    def create_timing_cache(self, serialized_timing_cache):
+        blob = serialized_timing_cache
         return SimpleNamespace(serialize=lambda: b"timings" + blob[:7], _seed=blob)
 
     def set_timing_cache(self, cache, ignore_mismatch):

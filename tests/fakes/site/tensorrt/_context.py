@@ -7,20 +7,36 @@ import numpy as np
 from fake_cuda import driver
 
 from ._callbacks import refuse
-from ._version import MAJOR
+from ._enums import ProfilingVerbosity
+from ._host import crash
+from ._version import MAJOR, RELEASE
+
+
+def _raise_without_the_gil(message):
+    if RELEASE < (10, 13):
+        crash()
+    raise RuntimeError(message)
+
+
+class _InvalidDims:
+    def __len__(self):
+        return -1
+
+    def __getitem__(self, index):
+        raise IndexError
 
 
 class _Context:
     def __init__(self, engine):
         self._engine, self.active_optimization_profile = engine, 0
         self._shapes, self._addresses, self._allocators, self._results = {}, {}, {}, None
-        self.profiler = None
+        self.profiler, self.nvtx_verbosity, self._ran = None, ProfilingVerbosity.DETAILED, {}
         self._data_dependent = bool({"NonZero", "NonMaxSuppression"} & set(engine.operators))
 
-    def set_optimization_profile_async(self, index, stream):
-        if index >= len(self._engine.profiles):
-            raise RuntimeError("no such profile")
-        self.active_optimization_profile, self._shapes = index, {}
+    def set_optimization_profile_async(self, profile_index, stream_handle):
+        if profile_index >= len(self._engine.profiles):
+            _raise_without_the_gil("no such profile")
+        self.active_optimization_profile, self._shapes = profile_index, {}
         return True
 
     def set_input_shape(self, name, shape):
@@ -33,41 +49,57 @@ class _Context:
         self._shapes[name], self._results = tuple(shape), None
         return True
 
-    def set_tensor_address(self, name, address):
-        self._addresses[name] = address
+    def set_tensor_address(self, name, memory):
+        self._addresses[name] = memory
         return True
 
-    def set_output_allocator(self, name, allocator):
-        assert allocator.initialized
-        self._allocators[name] = allocator
+    def set_output_allocator(self, name, output_allocator):
+        assert output_allocator.initialized
+        self._allocators[name] = output_allocator
         return True
 
     def infer_shapes(self):
-        unset = [t.name for t in self._engine.inputs if t.name not in self._shapes]
-        if not unset:
-            feed = {tensor.name: self._read(tensor) for tensor in self._engine.inputs}
-            names = [output.name for output in self._engine.session.get_outputs()]
-            self._results = dict(zip(names, self._engine.session.run(None, feed)))
-        return unset
+        if not self._compute():
+            _raise_without_the_gil("Error in inferShapes")
+        return []
 
     def get_tensor_shape(self, name):
-        return (-1,) if self._data_dependent else self._results[name].shape
+        if not self._compute():
+            if MAJOR > 9:
+                raise RuntimeError(f"Could not get shape for tensor '{name}'")
+            return _InvalidDims()
+        if self._data_dependent:
+            return self._ran.get(name, (-1,)) if MAJOR == 8 else (-1,)
+        return self._results[name].shape
+
+    def _compute(self):
+        if self._results is None:
+            feed = {tensor.name: self._read(tensor) for tensor in self._engine.inputs}
+            names = [output.name for output in self._engine.session.get_outputs()]
+            try:
+                self._results = dict(zip(names, self._engine.session.run(None, feed)))
+            except Exception as error:
+                return refuse(self._engine.logger, f"Internal Error ({error})", False)
+        return True
 
     def get_tensor_strides(self, name):
         shape = self._shapes[name] if name in self._shapes else self._results[name].shape
         return fake_layouts.strides(self._engine.tensors[name]._layout.name, shape)
 
-    def execute_async_v3(self, stream):
-        assert stream, "the default stream adds synchronization"
+    def execute_async_v3(self, stream_handle):
+        assert stream_handle, "the default stream adds synchronization"
+        assert self.nvtx_verbosity is not ProfilingVerbosity.DETAILED, "it slows each launch"
         if self._results is None or self._engine.tensors.keys() - self._addresses.keys():
             return refuse(self._engine.logger, "a shape or an address is not set", False)
         ms = 1 + np.prod(self._shapes[self._engine.inputs[0].name]) / 1000
         layers = self._engine._layers
-        on_dla = any(kind == "DLA" for _, kind in layers)
+        on_dla = any(layer.kind == "DLA" for layer in layers)
         ms *= 3 if on_dla else 1
-        driver.launch(self._write_outputs, ms, stream, not (self._data_dependent or on_dla))
-        for name, _ in layers if self.profiler else ():
-            self.profiler.report_layer_time(name, ms / len(layers))
+        kernels = [kernel for layer in layers for kernel in layer.kernels]
+        capturable = not (self._data_dependent or on_dla)
+        driver.launch(self._write_outputs, ms, stream_handle, capturable, kernels)
+        for layer in layers if self.profiler else ():
+            self.profiler.report_layer_time(layer.name, ms / len(layers))
         return True
 
     def _read(self, tensor):
@@ -92,9 +124,10 @@ class _Context:
             address = self._addresses[name]
             if self._data_dependent:
                 allocator = self._allocators[name]
-                if MAJOR == 8:
+                if MAJOR < 10:
                     address = allocator.reallocate_output(name, address, len(raw), 256)
                 else:
                     address = allocator.reallocate_output_async(name, address, len(raw), 256, 1)
                 allocator.notify_shape(name, result.shape)
+                self._ran[name] = result.shape
             ctypes.memmove(driver.require(address, len(raw)), raw, len(raw))

@@ -4,19 +4,21 @@ import enum
 
 import numpy as np
 
-from ._version import MAJOR
+from ._version import MAJOR, RELEASE
 
 NetworkDefinitionCreationFlag = enum.IntEnum(
     "NetworkDefinitionCreationFlag",
-    {8: ["EXPLICIT_BATCH"], 10: ["EXPLICIT_BATCH", "STRONGLY_TYPED"], 11: ["STRONGLY_TYPED"]}[
-        MAJOR
-    ],
-    start=0,
+    {
+        8: {"EXPLICIT_BATCH": 0},
+        9: {"EXPLICIT_BATCH": 0, "STRONGLY_TYPED": 2},
+        10: {"EXPLICIT_BATCH": 0, "STRONGLY_TYPED": 1},
+        11: {"STRONGLY_TYPED": 0},
+    }[MAJOR],
 )
-_WEAK = ["FP16", "INT8", "FP8", "OBEY_PRECISION_CONSTRAINTS", "PREFER_PRECISION_CONSTRAINTS"]
+_WEAK = ["FP16", "INT8", "OBEY_PRECISION_CONSTRAINTS", "PREFER_PRECISION_CONSTRAINTS"]
+_WEAK += ["FP8"] * (RELEASE >= (8, 6)) + ["BF16"] * (MAJOR > 8)
 BuilderFlag = enum.Enum(
-    "BuilderFlag",
-    ["TF32", "SPARSE_WEIGHTS", "GPU_FALLBACK", *{8: _WEAK, 10: [*_WEAK, "BF16"], 11: []}[MAJOR]],
+    "BuilderFlag", ["TF32", "SPARSE_WEIGHTS", "GPU_FALLBACK", "DIRECT_IO", *_WEAK * (MAJOR < 11)]
 )
 _NUMPY = {
     "FLOAT": "f4",
@@ -43,7 +45,7 @@ TensorFormat = enum.IntEnum(
     "TensorFormat", {"LINEAR": 0, "HWC8": 2, "CHW16": 4, "CHW32": 5, "HWC": 8, "DLA_HWC4": 10}
 )
 LayerType = enum.Enum("LayerType", ["CONSTANT", "IDENTITY"])
-ProfilingVerbosity = enum.Enum("ProfilingVerbosity", ["DETAILED"])
+ProfilingVerbosity = enum.Enum("ProfilingVerbosity", ["LAYER_NAMES_ONLY", "DETAILED"])
 TensorIOMode = enum.Enum("TensorIOMode", ["INPUT", "OUTPUT"])
 TensorLocation = enum.Enum("TensorLocation", ["DEVICE", "HOST"])
 LayerInformationFormat = enum.Enum("LayerInformationFormat", ["JSON"])

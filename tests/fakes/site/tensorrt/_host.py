@@ -7,14 +7,20 @@ from pathlib import Path
 
 import fake_nvml
 
-from ._callbacks import refuse
+from ._callbacks import ILogger, refuse
+from ._version import RELEASE
 
 
 def start(logger):
     """What the constructors of a builder and of a runtime do first."""
     if "FAKE_DRIVER_TOO_OLD" in os.environ:
-        refuse(logger, "CUDA initialization failure with error: 35")
+        severity = ILogger.Severity.WARNING if RELEASE < (8, 6) else ILogger.Severity.ERROR
+        logger.log(severity, "CUDA initialization failure with error: 35")
         raise TypeError("pybind11::init(): factory function returned nullptr")
+
+
+def crash():
+    os.kill(os.getpid(), signal.SIGSEGV)
 
 
 def inject(step, logger):

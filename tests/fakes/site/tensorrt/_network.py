@@ -11,8 +11,8 @@ from ._enums import (
     float32,
     int32,
 )
-from ._plugins import supplies
-from ._version import MAJOR
+from ._plugins import stand_ins
+from ._version import MAJOR, RELEASE
 
 
 class _Tensor:
@@ -36,47 +36,56 @@ class OnnxParser:
     def __init__(self, network, logger):
         self._network, self._logger, self._errors = network, logger, []
 
-    def set_flag(self, flag):
-        self._network._adjusted = flag.name == "ADJUST_FOR_DLA"
+    if RELEASE > (8, 6, 0):
+
+        def set_flag(self, flag):
+            self._network._adjusted = flag.name == "ADJUST_FOR_DLA"
 
     num_errors = property(lambda self: len(self._errors))
 
     def get_error(self, index):
         return self._errors[index]
 
-    def parse_from_file(self, path):
+    def parse_from_file(self, model):
         import onnx
 
-        model = onnx.load(path)
-        operators = [node.op_type for node in model.graph.node]
-        for index, node in enumerate(model.graph.node):
-            if supplies(node.op_type):
-                node.domain, node.op_type = "", "Neg"
-            elif node.domain:
+        model = onnx.load(model)
+        model.ir_version = min(model.ir_version, 10)  # The parser does not look at it.
+        for node in model.graph.node:
+            node.name = node.name or f"node_of_{node.output[0]}"
+        nodes, runnable = list(onnx.GraphProto(node=model.graph.node).node), []
+        for index, node in enumerate(nodes):
+            replaced = stand_ins(node)
+            runnable += replaced or [node]
+            if not replaced and (node.domain or not onnx.defs.has(node.op_type)):
                 error = SimpleNamespace(node=lambda i=index: i, desc=lambda: "Plugin not found")
-                if MAJOR > 8:
+                if MAJOR > 9:
                     error.node_name, error.node_operator = node.name.__str__, node.op_type.__str__
                 self._errors.append(error)
                 said = f'While parsing node number {index} [{node.op_type} -> "{node.output[0]}"]:'
                 refuse(self._logger, said)
+        model.graph.ClearField("node")
+        model.graph.node.extend(runnable)
         graph, network = model.graph, self._network
         sizes = {node.input[1] for node in graph.node if node.op_type in ("Expand", "Reshape")}
         weights = {tensor.name for tensor in graph.initializer}
         network.model = model.SerializeToString()
         network.inputs = [_Tensor(v, v.name in sizes) for v in graph.input if v.name not in weights]
         network.outputs = [_Tensor(value, False) for value in graph.output]
-        network.operators = operators
+        network.operators = [node.op_type for node in nodes]
+        made_by = {name: node.op_type for node in nodes for name in node.output}
         made = SimpleNamespace(dtype=float32)
         network.layers = [
             SimpleNamespace(
-                name=node.name or f"node_{index}",
+                name=node.name,
+                _quantized=made_by.get("".join(node.input[:1])) == "DequantizeLinear",
                 type=LayerType.IDENTITY,
                 precision=None,
                 # A loop stands for its trip limit too, a layer with no output.
                 num_outputs=int(node.op_type != "Loop"),
                 get_output=lambda i, node=node: None if node.op_type == "Loop" else made,
             )
-            for index, node in enumerate(graph.node)
+            for node in nodes
         ]
         return not self._errors
 
@@ -85,7 +94,7 @@ class _Network:
     def __init__(self, flags):
         strong = getattr(NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
         self.strong = MAJOR == 11 or (strong is not None and bool(flags >> strong & 1))
-        assert MAJOR > 8 or flags & 1, "the ONNX parser needs an explicit batch"
+        assert MAJOR > 9 or flags & 1, "the ONNX parser needs an explicit batch"
         self._adjusted = False
 
     num_inputs = property(lambda self: len(self.inputs))

@@ -1,9 +1,12 @@
 """The plugin registry. A library's `getCreators` returns one of the `_REFUSALS`, or 0.
 
 A library that exports `Twist` supplies that operator, which negates its input.
+NVIDIA's EfficientNMS_TRT is there too, and returns ones.
 """
 
 import ctypes
+
+import numpy as np
 
 from ._callbacks import refuse
 from ._version import MAJOR, MINOR
@@ -22,6 +25,22 @@ def init_libnvinfer_plugins(logger, namespace):
 
 def supplies(operator):
     return operator == "Twist" and hasattr(ctypes.CDLL(None), operator)
+
+
+def stand_ins(node):
+    """Standard nodes for a plugin's, or None if there is no such plugin."""
+    from onnx import helper, numpy_helper
+
+    if supplies(node.op_type):
+        return [helper.make_node("Neg", node.input, node.output)]
+    if node.op_type != "EfficientNMS_TRT" or not _loggers:
+        return None
+    kept = next(each.i for each in node.attribute if each.name == "max_output_boxes")
+    results = [((1, 1), "i4"), ((1, kept, 4), "f4"), ((1, kept), "f4"), ((1, kept), "i4")]
+    return [
+        helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.ones(*result)))
+        for name, result in zip(node.output, results)
+    ]
 
 
 class _Registry:

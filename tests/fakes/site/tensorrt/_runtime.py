@@ -15,8 +15,11 @@ from ._enums import (
     TensorLocation,
 )
 from ._host import cpu_session, gpu_name, inject, start, tf32_override
+from ._layers import inspect
 from ._plugins import supplies
-from ._version import MAJOR, __version__
+from ._version import MAJOR, RELEASE, __version__
+
+SCRATCH_BYTES = 48 * 2**20
 
 
 class Runtime:
@@ -26,7 +29,8 @@ class Runtime:
         start(logger)
         self._logger = logger
 
-    def deserialize_cuda_engine(self, plan):
+    def deserialize_cuda_engine(self, serialized_engine):
+        plan = bytes(serialized_engine)
         if plan[:4] != b"ftrt":
             return refuse(self._logger, "Serialization assertion magicTagRead == kMAGIC_TAG failed")
         version, gpu, *parts = pickle.loads(plan[4:])
@@ -42,11 +46,12 @@ class Runtime:
             )
         if "Twist" in parts[-2] and not supplies("Twist"):
             return refuse(self._logger, "Cannot find plugin: Twist, version: 1")
-        return None if inject("load", self._logger) else _Engine(self._logger, *parts)
+        return None if inject("load", self._logger) else ICudaEngine(self._logger, *parts)
 
 
-class _Engine:
-    def __init__(self, logger, tf32, flags, layers, model, inputs, outputs, operators, profiles):
+class ICudaEngine:
+    def __init__(self, *parts):
+        logger, tf32, flags, layers, model, inputs, outputs, operators, profiles = parts
         self.logger, self.flags, self.session = logger, flags, cpu_session(model)
         self.inputs, self.operators, self.profiles = inputs, operators, profiles or [_Profile()]
         self.tensors = {tensor.name: tensor for tensor in (*inputs, *outputs)}
@@ -62,14 +67,42 @@ class _Engine:
     def is_shape_inference_io(self, name):
         return self.tensors[name].is_shape_tensor
 
-    def get_tensor_format(self, name, profile_index=0):
-        return self.tensors[name]._layout
-
-    def get_tensor_vectorized_dim(self, name, profile_index=0):
-        return 1 if self.get_tensor_components_per_element(name) > 1 else -1
-
-    def get_tensor_components_per_element(self, name, profile_index=0):
+    def _components(self, name):
         return fake_layouts.LAYOUTS[self.tensors[name]._layout.name][1]
+
+    if RELEASE > (8, 6, 0):
+
+        def get_tensor_format(self, name, profile_index=0):
+            return self.tensors[name]._layout
+
+        def get_tensor_vectorized_dim(self, name, profile_index=0):
+            return 1 if self._components(name) > 1 else -1
+
+        def get_tensor_components_per_element(self, name, profile_index=0):
+            return self._components(name)
+
+    if MAJOR < 10:
+        num_bindings = property(lambda self: len(self.tensors) * len(self.profiles))
+
+        def _bound(self, index):
+            return (list(self.tensors) * len(self.profiles))[index]
+
+        def get_binding_index(self, name):
+            return list(self.tensors).index(name)
+
+        def get_binding_format(self, index):
+            return self.tensors[self._bound(index)]._layout
+
+        def get_binding_vectorized_dim(self, index):
+            return 1 if self._components(self._bound(index)) > 1 else -1
+
+        def get_binding_components_per_element(self, index):
+            return self._components(self._bound(index))
+
+    if RELEASE < (10, 1):
+        device_memory_size = SCRATCH_BYTES
+    else:
+        device_memory_size_v2 = SCRATCH_BYTES
 
     def get_tensor_name(self, index):
         return list(self.tensors)[index]
@@ -90,12 +123,16 @@ class _Engine:
                 self.logger, f"Inconsistent setting of NVIDIA_TF32_OVERRIDE env var {said}"
             )
         self._contexts += 1
-        if MAJOR == 8 and self._contexts > 1:
+        if MAJOR < 10 and self._contexts > 1:
             return refuse(self.logger, "profile 0 has been chosen by another context")
         return _Context(self)
 
     def create_engine_inspector(self):
-        kind = "Half" if "FP16" in self.flags or "Cast" in self.operators else "Float"
-        key = "Datatype" if MAJOR == 11 else "Format/Datatype"
-        layers = [{"Name": n, "LayerType": t, "Inputs": [{key: kind}]} for n, t in self._layers]
-        return SimpleNamespace(get_engine_information=lambda _: json.dumps({"Layers": layers}))
+        dynamic = any(-1 in tensor.shape for tensor in self.inputs)
+
+        def information(_):
+            told = inspector.execution_context or not dynamic or MAJOR > 9
+            return json.dumps({"Layers": [inspect(layer, told) for layer in self._layers]})
+
+        inspector = SimpleNamespace(execution_context=None, get_engine_information=information)
+        return inspector
