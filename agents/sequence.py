@@ -227,6 +227,8 @@ def _step(member: Member, step: Step) -> Generator[Step, Outcome, Outcome]:
     for case, reason in outcome.case_errors.items():
         member.found.verdicts[case] = Verdict("failed", reason, Fault.SHAPE)
         member.found.log.append(f"{reason}\n")
+    for case, reason in outcome.case_skips.items():
+        member.found.verdicts[case] = Verdict.of(reason, Fault.UNSUPPORTED)
     return outcome
 
 

@@ -11,13 +11,17 @@ from typing import Any
 from agents.cache import Cache, Facts
 from agents.launch import launch
 from agents.locks import device_lock, host_lock
-from agents.worker.contract import ENGINE_FILE, Fault, Job, Outcome
+from agents.worker.contract import ENGINE_FILE, Fault, Job, Outcome, Target
 
 # Raise it when a change to the backends would build another engine from the same recipe.
-_BUILD_REVISION = 1
+_BUILD_REVISION = 2
 _TF32 = "NVIDIA_TF32_OVERRIDE"
 # An engine runs only under the value that it was built under, and says which; -1 is unset.
 _TF32_AT_BUILD = re.compile(rf"{_TF32} env var at build (-?\d+)")
+_CALIBRATION_CRASH = (
+    "TensorRT's calibration crashes on some graphs, such as an attention mask in 8.6.0. "
+    "`route: graph` quantizes the model without it"
+)
 
 
 class _BuildFailed(Exception):
@@ -44,6 +48,12 @@ def run_step(step: str, job: Job, python: str, timeout_s: float) -> Outcome:
             return _in_worker(cache, step, job, python, timeout_s, output)
     except OSError as error:
         return Outcome(error=f"the host's cache cannot be written: {error}", fault=Fault.DISK)
+
+
+def device_environment(target: Target, tf32: bool) -> dict[str, str]:
+    visible = {"CUDA_VISIBLE_DEVICES": "" if target.kind == "cpu" else target.uuid or "0"}
+    # TensorRT-RTX computes in TF32 even with the builder flag cleared, but it obeys this.
+    return visible if tf32 else {**visible, _TF32: "0"}
 
 
 def _timed_s(job: Job) -> dict[str, float]:
@@ -81,6 +91,8 @@ def _build(cache: Cache, job: Job, python: str, timeout_s: float) -> Outcome:
     try:
         memo = cache.memoized(engine_key(job), make)
     except _BuildFailed:
+        if job.recipe.calibration and "SIGSEGV" in str(outcome.error):
+            return replace(outcome, error=f"{outcome.error}. {_CALIBRATION_CRASH}")
         return outcome
     facts = {**memo.facts, "engine": memo.bundle.digest, "engine_cached": memo.reused}
     return replace(outcome, facts=facts)
@@ -96,10 +108,7 @@ def _in_worker(
         "job": asdict(job),
         "workspace": {name: str(path) for name, path in workspace.items()},
     }
-    environment = {"CUDA_VISIBLE_DEVICES": "" if target.kind == "cpu" else target.uuid or "0"}
-    if not job.recipe.builder.tf32:
-        # TensorRT-RTX computes in TF32 even with the builder flag cleared, but it obeys this.
-        environment[_TF32] = "0"
+    environment = device_environment(target, job.recipe.builder.tf32)
     alone = target.shares_module or (target.kind == "cpu" and step in _timed_s(job))
     with contextlib.ExitStack() as stack:
         locks = [

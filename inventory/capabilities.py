@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from inventory.devices import Device, Runtime
 from inventory.selector import Term
 
@@ -35,6 +37,18 @@ def why_not_backend(device: Device, runtime: Runtime, backend: str) -> str | Non
     if backend == "onnxruntime" and device.kind != "cpu" and cpu_build:
         return f"runtime '{runtime.name}' of {device.host} has onnxruntime, not onnxruntime-gpu"
     return None
+
+
+def why_too_old(device: Device, runtime: Runtime, backend: str) -> str | None:
+    version = runtime.backends[backend].version or ""
+    # Before 8.5 it builds, but cannot be run by tensor names. TensorRT-RTX counts from 1.
+    if backend != "tensorrt" or not re.match(r"([0-7]|8\.[0-4])\.[\d.]*$", version):
+        return None
+    cure = "JetPack 5.1" if device.family == "jetson" else "TensorRT 8.5"
+    return (
+        f"runtime '{runtime.name}' of {device.host} has TensorRT {version}, which is too old. "
+        f"Install {cure} or later"
+    )
 
 
 def why_not_precision(device: Device, backend: str, precision: str) -> str | None:

@@ -16,7 +16,9 @@ from tests.commands import BRIEF
 
 FEATURES = {
     "8.5.2": ("flag_FP16", "flag_INT8"),
+    "8.6.0": ("flag_FP16", "flag_INT8"),
     "8.6.1": ("flag_FP16", "flag_INT8"),
+    "9.3.0": ("strongly_typed", "flag_FP16", "flag_BF16", "flag_INT8"),
     "10.3.0": ("strongly_typed", "flag_FP16", "flag_BF16", "flag_INT8"),
 }
 CPU = Device("lab", "cpu", "cpu", device_model="Xeon", threads=1)

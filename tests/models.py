@@ -79,6 +79,26 @@ def image_and_tokens(path):
     return write(path, text, kernel=weights(8, 1, 3, 3), table=weights(100, 8))
 
 
+def transformer(path):
+    """Attention under a mask, as BERT has it."""
+    text = """(float[batch, 64, 256] x, int64[batch, 1, 64] mask) => (float[batch, 64, 256] y)
+        <float scale = {0.01}, float open = {0}, float shut = {-10000}> {
+        q = MatMul(x, wq) k = MatMul(x, wk) v = MatMul(x, wv)
+        kt = Transpose<perm = [0, 2, 1]>(k)
+        scores = MatMul(q, kt)
+        scaled = Mul(scores, scale)
+        seen = Cast<to = 9>(mask)
+        bias = Where(seen, open, shut)
+        masked = Add(scaled, bias)
+        shares = Softmax(masked)
+        mixed = MatMul(shares, v)
+        projected = MatMul(mixed, wo)
+        y = LayerNormalization(projected, gain)
+    }"""
+    named = {f"w{name}": weights(256, 256, seed=i) / 4 for i, name in enumerate("qkvo")}
+    return write(path, text, gain=np.ones(256, "f4"), **named)
+
+
 def endless(path):
     text = """(float[1, 4] x) => (float[1, 4] y) <int64 forever = {4000000000000000000}> {
         y = Loop(forever, , x) <body = b (int64 i, bool go, float[1, 4] a) => (bool on, float[1, 4] b) {

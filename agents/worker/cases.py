@@ -6,7 +6,16 @@ import contextlib
 from typing import Any, Callable, Iterator, Sequence
 
 from agents.worker import backends, tensors
-from agents.worker.contract import TENSORS_FILE, Case, Fault, Job, Outcome, StepError, Workspace
+from agents.worker.contract import (
+    TENSORS_FILE,
+    Case,
+    CaseSkipped,
+    Fault,
+    Job,
+    Outcome,
+    StepError,
+    Workspace,
+)
 from agents.worker.errors import output_errors
 from agents.worker.timing.cuda import Cuda
 from inventory.probe import board_state
@@ -34,8 +43,9 @@ def require_planned_state(job: Job) -> None:
             raise StepError(f"the board's {what} went from {planned} to {now}", Fault.DEVICE)
 
 
-def open_cuda(job: Job) -> Cuda | None:
-    return None if job.target.kind == "cpu" else Cuda()
+def open_cuda(job: Job, metered: bool = False) -> Cuda | None:
+    """A module's meter covers its CPU too, so it would count a core that spins."""
+    return None if job.target.kind == "cpu" else Cuda(sleeps=metered and job.target.shares_module)
 
 
 def bind(engine: backends.Engine, case: Case, workspace: Workspace) -> dict[str, Any]:
@@ -58,6 +68,8 @@ def failing_alone(case: Case, outcome: Outcome) -> Iterator[None]:
     """An error that is this case's own leaves the others to be done."""
     try:
         yield
+    except CaseSkipped as skip:
+        outcome.case_skips[case.id] = skip.reason
     except StepError as error:
         if error.fault not in (Fault.MODEL, Fault.SHAPE, Fault.MEMORY):
             raise

@@ -72,6 +72,10 @@ class StepError(Exception):
         return self.reason
 
 
+class CaseSkipped(StepError):
+    """The engine runs this case, but its latency would not be what the row says it is."""
+
+
 @dataclass(frozen=True)
 class Range:
     min: Shape
@@ -271,7 +275,7 @@ class Workspace:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`facts` are about the engine; `cases` and `case_errors` are keyed by case id."""
+    """`facts` are about the engine; the other dictionaries are keyed by case id."""
 
     facts: dict[str, Any] = field(default_factory=dict)
     cases: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -279,6 +283,7 @@ class Outcome:
     error: str | None = None
     fault: Fault | None = None
     log: str = ""
+    case_skips: dict[str, str] = field(default_factory=dict)
 
 
 def outcome_from_json(raw: dict[str, Any]) -> Outcome:

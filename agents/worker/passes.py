@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any, Sequence
 
 from agents.worker.backends import Engine
@@ -19,6 +18,7 @@ from agents.worker.cases import (
     require_planned_state,
 )
 from agents.worker.contract import Budget, Case, Job, Outcome, StepError, Workspace
+from agents.worker.memory import MemoryMeter
 from agents.worker.timing import paced
 from agents.worker.timing.copies import RoundTrip, time_copies
 from agents.worker.timing.lane import Lane
@@ -33,12 +33,12 @@ _GOVERNOR_WINDOW_S, _GOVERNOR_WARMUP_S = 0.15, 2.0
 class _Rig:
     """Each engine of a team, loaded once for each of its streams."""
 
-    def __init__(self, job: Job, workspace: Workspace) -> None:
+    def __init__(self, job: Job, workspace: Workspace, metered: bool = False) -> None:
         self._workspace, streams = workspace, job.budget.streams
         self._owners = [member for member in (job, *job.companions) for _ in range(streams)]
-        self.cudas = [open_cuda(job) for _ in self._owners]
+        self.cudas = [open_cuda(job, metered) for _ in self._owners]
         backend = open_backend(job)
-        self._used_before = self._used_bytes()
+        self.memory = MemoryMeter(self.cudas[0])
         self.engines: list[Engine] = []
         self._loads_s: list[float] = []
         for index, (owner, cuda) in enumerate(zip(self._owners, self.cudas)):
@@ -57,16 +57,6 @@ class _Rig:
             first = {key: bound[key] for key in bound.keys() & {"first_inference_ms"}}
             lanes[-1].facts.update(first, load_s=load_s)
         return lanes
-
-    def memory_mb(self, lanes: Sequence[Lane]) -> float | None:
-        grown = self._used_bytes() - self._used_before - sum(lane.flush_bytes for lane in lanes)
-        return grown / 2**20 if grown > 0 else None
-
-    def _used_bytes(self) -> int:
-        if self.cudas[0]:
-            return -self.cudas[0].free_bytes()
-        status = Path("/proc/self/status").read_text()
-        return int(status.split("VmRSS:")[1].split()[0]) * 1024
 
 
 def time_pass(job: Job, workspace: Workspace) -> Outcome:
@@ -94,7 +84,7 @@ def time_pass(job: Job, workspace: Workspace) -> Outcome:
         alone = len(lanes) == 1 and timed[0]["cuda_graph"] and not budget.idle_s
         shared = {
             **readings,
-            "memory_mb": rig.memory_mb(lanes),
+            "memory_mb": rig.memory.grown_mb(lanes),
             "disturbed": disturbance(readings, timed[0]["samples_ms"] if alone else ()),
         }
         results = {}
@@ -106,9 +96,10 @@ def time_pass(job: Job, workspace: Workspace) -> Outcome:
             }
         if job.checking:
             case, outputs = job.cases[index], lanes[0].engine.outputs()
+            errors = against_reference(outputs, case, workspace)
             # It may have compiled kernels that the other passes find in the cache.
             shared.update(load_s=None, first_inference_ms=None)
-            shared["check"] = {"outputs": against_reference(outputs, case, workspace)}
+            shared["check"] = {**lanes[0].engine.check_case(), "outputs": errors}
         shared["spent_s"] = start_share_s + time.monotonic() - start
         return {case: {**result, **shared} for case, result in results.items()}
 
@@ -121,7 +112,7 @@ def time_pass(job: Job, workspace: Workspace) -> Outcome:
 
 def energy_pass(job: Job, workspace: Workspace) -> Outcome:
     """Power over a window of seconds, since a sensor sees nothing of one inference."""
-    rig, window_s = _Rig(job, workspace), job.budget.energy_s
+    rig, window_s = _Rig(job, workspace, metered=True), job.budget.energy_s
     time.sleep(window_s / 4)
     with metered(job) as idle:
         time.sleep(window_s / 2)
@@ -154,7 +145,8 @@ def energy_pass(job: Job, workspace: Workspace) -> Outcome:
 def paced_pass(job: Job, workspace: Workspace) -> Outcome:
     """Each case's batch is a batching limit, and the smaller cases serve its partial batches."""
     assert job.pace
-    cuda, backend, outcome = open_cuda(job), open_backend(job), Outcome()
+    cuda, backend, outcome = open_cuda(job, metered=True), open_backend(job), Outcome()
+    wait = paced.sleep_until if job.target.shares_module else paced.wait_until
     budget, first = replace(job.budget, cold_l2=False), None
     for family in _families(job.cases):
         servers: dict[int, paced.Server] = {}
@@ -170,8 +162,9 @@ def paced_pass(job: Job, workspace: Workspace) -> Outcome:
                 lane = Lane(engine, cuda, budget)
                 servers[batch] = RoundTrip(lane)
                 plain = plain or lane.facts.get("no_graph_reason")
+                within = {size: server for size, server in servers.items() if size <= batch}
                 with watched(job) as readings:
-                    served = paced.serve({n: s for n, s in servers.items() if n <= batch}, job.pace)
+                    served = paced.serve(within, job.pace, wait=wait)
                 outcome.cases[case.id] = {
                     **asdict(job.pace),
                     **served,

@@ -42,7 +42,8 @@ def check(job: Job, workspace: Workspace) -> Outcome:
         for _ in range(2):  # The first run may set things up; the second is of the kind timed.
             engine.enqueue()
             outputs = engine.outputs()
-        return {**bound, "outputs": against_reference(outputs, case, workspace)}
+        errors = against_reference(outputs, case, workspace)
+        return {**bound, **engine.check_case(), "outputs": errors}
 
     outcome = each_case(job, [cuda], lambda i: {job.cases[i].id: compare(job.cases[i])})
     outcome.facts.update(engine.finish_check())

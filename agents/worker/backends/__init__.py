@@ -31,8 +31,14 @@ class Engine(Protocol):
     def output_buffers(self) -> dict[int, int]:
         """The size in bytes of each output on the device, by address, after a run."""
 
+    def held_bytes(self) -> int | None:
+        """The device memory of its weights and its scratch space, if the backend tells that."""
+
+    def check_case(self) -> dict[str, Any]:
+        """After a run, report the types of the matrix layers, if they can differ by case."""
+
     def finish_check(self) -> dict[str, Any]:
-        """Keep what speeds later loads up, and report the types of the matrix layers."""
+        """Keep what speeds later loads up, and report what holds for every case."""
 
     def profile_layers(self, warmup: int, iterations: int) -> list[dict[str, Any]]:
         """Each layer, in the order that they run, with its `samples_ms`."""

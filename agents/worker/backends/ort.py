@@ -207,6 +207,12 @@ class Session:
                 layers[name]["samples_ms"][run] += event["dur"] / 1000
         return list(layers.values())
 
+    def held_bytes(self) -> int | None:
+        return None
+
+    def check_case(self) -> dict[str, Any]:
+        return {}
+
     def finish_check(self) -> dict[str, Any]:
         nodes = {name: event["args"] for name, event in self._node_events()}
         if self._cuda:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import os
+import re
+import tempfile
 from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_uint64, c_void_p
 from typing import TYPE_CHECKING, Any, Callable
 
@@ -17,13 +20,17 @@ _OUT_OF_MEMORY = 2
 _ILLEGAL_ACCESS = range(700, 720)
 _NON_BLOCKING_STREAM = 1
 _RELAXED_CAPTURE = 2
-_L2_CACHE_SIZE = 38
+_BLOCKING_SYNC = 1
+_INTEGRATED, _L2_CACHE_SIZE = 18, 38
 
 
 class Cuda:
-    """One stream and its buffers, on the one GPU that CUDA_VISIBLE_DEVICES leaves a worker."""
+    """One stream and its buffers, on the one GPU that CUDA_VISIBLE_DEVICES leaves a worker.
 
-    def __init__(self) -> None:
+    A wait for the stream or an event spins a core, unless it `sleeps`.
+    """
+
+    def __init__(self, sleeps: bool = False) -> None:
         try:
             self._driver = ctypes.CDLL("libcuda.so.1")
         except OSError as error:
@@ -35,9 +42,10 @@ class Cuda:
         self._context = self._create("cuDevicePrimaryCtxRetain", self._device)
         self.use_on_this_thread()
         self._stream = self._create("cuStreamCreate", _NON_BLOCKING_STREAM)
-        self._buffers: list[int] = []
+        self._buffers: dict[int, int] = {}
         self._pinned: list[c_void_p] = []
         self._events: list[c_void_p] = []
+        self._event_flags = _BLOCKING_SYNC if sleeps else 0
         self._usleep = ctypes.CDLL(None).usleep
 
     def use_on_this_thread(self) -> None:
@@ -52,7 +60,12 @@ class Cuda:
         self._call("cuCtxSynchronize")
 
     def wait(self) -> None:
-        self._call("cuStreamSynchronize", self._stream)
+        if self._event_flags:
+            [done] = self.events(1)
+            self.record(done)
+            self._call("cuEventSynchronize", done)
+        else:
+            self._call("cuStreamSynchronize", self._stream)
 
     def hold(self, seconds: float) -> None:
         """Pause the stream, so that what is queued meanwhile then runs without gaps."""
@@ -60,9 +73,14 @@ class Cuda:
         self._call("cuLaunchHostFunc", self._stream, self._usleep, c_void_p(int(seconds * 1e6)))
 
     def l2_bytes(self) -> int:
-        size = c_int()
-        self._call("cuDeviceGetAttribute", byref(size), _L2_CACHE_SIZE, self._device)
-        return size.value
+        return self._attribute(_L2_CACHE_SIZE)
+
+    def shares_host_memory(self) -> bool:
+        """As a Jetson or a GB10 does."""
+        return bool(self._attribute(_INTEGRATED))
+
+    def allocated_bytes(self) -> int:
+        return sum(self._buffers.values())
 
     def free_bytes(self) -> int:
         free, total = c_size_t(), c_size_t()
@@ -73,7 +91,7 @@ class Cuda:
         address = c_uint64()
         # An empty tensor still needs an address.
         self._call("cuMemAlloc_v2", byref(address), c_size_t(max(size, 1)))
-        self._buffers.append(address.value)
+        self._buffers[address.value] = size
         return address.value
 
     def allocate_pinned(self, size: int) -> int:
@@ -83,7 +101,7 @@ class Cuda:
     def free_buffers(self) -> None:
         self.synchronize()
         while self._buffers:
-            self._call("cuMemFree_v2", c_uint64(self._buffers.pop()))
+            self._call("cuMemFree_v2", c_uint64(self._buffers.popitem()[0]))
         while self._pinned:
             self._call("cuMemFreeHost", self._pinned.pop())
 
@@ -111,7 +129,7 @@ class Cuda:
     def events(self, count: int) -> list[c_void_p]:
         """The first `count` of this stream's pool: one user at a time."""
         while len(self._events) < count:
-            self._events.append(self._create("cuEventCreate", 0))
+            self._events.append(self._create("cuEventCreate", self._event_flags))
         return self._events[:count]
 
     def record(self, event: c_void_p) -> None:
@@ -126,6 +144,16 @@ class Cuda:
 
     def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
         """Record what `enqueue` puts on the stream, and return a function that replays it."""
+        executable = self._create("cuGraphInstantiateWithFlags", self._graph(enqueue), c_uint64(0))
+        return lambda: self._call("cuGraphLaunch", executable, self._stream)
+
+    def kernel_names(self, enqueue: Callable[[], None]) -> list[str]:
+        """Those that `enqueue` launches. Before CUDA 12.3, only a graph's drawing names them."""
+        with tempfile.NamedTemporaryFile("r", dir=".") as drawing:
+            self._call("cuGraphDebugDotPrint", self._graph(enqueue), os.fsencode(drawing.name), 0)
+            return re.findall(r'label="\d+\n(.+)', drawing.read())
+
+    def _graph(self, enqueue: Callable[[], None]) -> c_void_p:
         graph = c_void_p()
         self._call("cuStreamBeginCapture_v2", self._stream, _RELAXED_CAPTURE)
         try:
@@ -133,8 +161,12 @@ class Cuda:
         finally:
             status = self._driver.cuStreamEndCapture(self._stream, byref(graph))
         self._check("cuStreamEndCapture", status)
-        executable = self._create("cuGraphInstantiateWithFlags", graph, c_uint64(0))
-        return lambda: self._call("cuGraphLaunch", executable, self._stream)
+        return graph
+
+    def _attribute(self, which: int) -> int:
+        value = c_int()
+        self._call("cuDeviceGetAttribute", byref(value), which, self._device)
+        return value.value
 
     def _copy(self, function: str, target: Any, source: Any, size: int) -> None:
         if size:

@@ -32,8 +32,13 @@ def arrival_times(pace: Pace) -> list[float]:
     return (np.arange(count) / rate).tolist()
 
 
-def wait_until(moment: float) -> None:
-    rest = moment - time.perf_counter() - _SPIN_S
+def sleep_until(moment: float) -> None:
+    """For a power meter that would count a spinning core."""
+    wait_until(moment, spin_s=0)
+
+
+def wait_until(moment: float, spin_s: float = _SPIN_S) -> None:
+    rest = moment - time.perf_counter() - spin_s
     if rest > 0:
         time.sleep(rest)
     while time.perf_counter() < moment:

@@ -5,6 +5,12 @@ import pytest
 from agents.host import HostSettings, describe_host
 from tests.commands import fake_gpu, with_gpus
 from tests.jobs import gpu, host
+from tests.workers import TensorRT
+
+# Other Pythons that have a TensorRT, as NAME=PYTHON with spaces between.
+RUNTIMES = dict(entry.split("=") for entry in os.environ.get("TRTFLEET_TEST_RUNTIMES", "").split())
+FAKES = ["8.6.0", "11.0.0"]
+REAL = [pytest.param(name, marks=pytest.mark.hardware) for name in ("default", *RUNTIMES)]
 
 
 @pytest.fixture
@@ -21,6 +27,18 @@ def faked(monkeypatch, tmp_path):
         return host(gpu(uuid=card["uuid"]), tensorrt=version, **installed)
 
     return with_version
+
+
+@pytest.fixture(scope="session")
+def this_host():
+    return describe_host(HostSettings(runtimes=RUNTIMES))
+
+
+@pytest.fixture(params=FAKES + REAL)
+def trt(request, faked):
+    if request.param in FAKES:
+        return TensorRT(faked(request.param), "default")
+    return TensorRT(request.getfixturevalue("this_host"), request.param)
 
 
 @pytest.fixture(scope="session")

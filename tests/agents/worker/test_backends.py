@@ -30,6 +30,7 @@ TWO_INPUTS = {
     [
         ("8.6.1", "fp32", [], False, 0),
         ("8.6.1", "int8", ["FP16", "INT8", "TF32"], False, 8),
+        ("9.3.0", "fp32", [], True, 0),
         ("10.3.0", "fp32", [], True, 0),
         ("10.3.0", "fp16", ["FP16", "TF32"], False, 0),
         ("11.0.0", "tf32", ["TF32"], True, 0),
@@ -75,26 +76,6 @@ def test_a_calibration_cache_and_pinned_layers_reach_the_builder(faked, tmp_path
         0,
         {"first": "FLOAT", "activation": "HALF"},
     )
-
-
-def test_the_worker_selects_the_profile_of_each_shape(faked, tmp_path):
-    settings = {"batch_sizes": [1, 5, 9], "profiles": "per-shape", "engines": "multi-profile"}
-    job = for_worker(models.dense(tmp_path / "m.onnx"), faked(), **settings)
-    built, checked, _ = all_steps(job)
-    assert (len(checked.cases), worst_error(checked) < 1e-5) == (3, True)
-    crossed = tuple(replace(case, profile_index=0) for case in job.cases)
-    refused = run_step(
-        "check", replace(job, cases=crossed, engine=built.facts["engine"]), sys.executable, 60
-    )
-    assert len(refused.case_errors) == 2
-
-
-def test_the_output_allocator_of_tensorrt_8(faked, tmp_path):
-    _, checked, timed = all_steps(
-        for_worker(models.kind(tmp_path, "nonzero"), faked("8.6.1"), batch_sizes=[1, 9])
-    )
-    assert [case["outputs"]["found"]["agreement"] for case in checked.cases.values()] == [1, 1]
-    assert all("depends on the data" in case["no_graph_reason"] for case in timed.cases.values())
 
 
 def test_a_runtime_upgraded_during_a_run_is_noticed(faked, monkeypatch, tmp_path):

@@ -47,3 +47,12 @@ def test_a_cache_that_is_refused_is_named_as_the_cause(int8_job, tmp_path):
     (tmp_path / "given.cache").write_text("TRT-100300-LegacyCalibration\nx: 3c010204\n")
     error = build(int8_job(calibration={"cache": "given.cache"})).error
     assert error.startswith("TensorRT did not take the calibration cache")
+
+
+def test_a_calibration_that_crashes_names_the_way_round_it(faked, tmp_path):
+    text = """(float[1, 8] x, bool[1, 8] mask) => (float[1, 8] y) <float shut = {-100}> {
+        scores = MatMul(x, w) masked = Where(mask, scores, shut) y = Softmax(masked)
+    }"""
+    path = models.write(tmp_path / "m.onnx", text, w=models.weights(8, 8))
+    assert "`route: graph`" in build(for_worker(path, faked("8.6.0"), precisions="int8")).error
+    assert not build(for_worker(path, faked("8.6.0"), precisions="int8", route="graph")).error

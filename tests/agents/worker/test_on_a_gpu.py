@@ -2,13 +2,14 @@
 
 import statistics
 import sys
+import time
 from dataclasses import replace
 
 import pytest
 
-from agents.cache import Cache
 from agents.host import HostSettings, describe_host
 from agents.steps import run_step
+from agents.worker.timing.cuda import Cuda
 from tests import models
 from tests.commands import trtfleet
 from tests.jobs import for_worker
@@ -44,30 +45,6 @@ def test_streams_overlap_and_their_rate_fits_their_latencies(job_for, tmp_path):
     # Little's law: two inferences are under way at all times.
     under_way = case["queries_per_s"] * statistics.fmean(case["samples_ms"]) / 1000
     assert under_way == pytest.approx(2, rel=0.1)
-
-
-def test_layers_are_profiled(job_for, convnet):
-    job = job_for(convnet, batch_sizes=2, timing={"idle_s": 0.01})
-    built, _, timed = all_steps(job)
-    assert 0 < statistics.median(only(timed)["samples_ms"]) < 10
-    job = replace(job, engine=built.facts["engine"])
-    layers = only(run_step("layers", job, sys.executable, 60))["layers"]
-    assert all(len(layer["samples_ms"]) == 100 and layer["ran_on"] == "gpu" for layer in layers)
-    assert any("conv" in (layer["inspected"] or "") for layer in layers)
-
-
-@pytest.mark.parametrize("layout", ["hwc", "chw32"])
-def test_other_layouts_give_the_same_outputs(job_for, convnet, layout):
-    builder = dict.fromkeys(("input_formats", "output_formats"), f"fp32:{layout}")
-    assert worst_error(all_steps(job_for(convnet, batch_sizes=2, builder=builder))[1]) < 1e-4
-
-
-def test_a_prebuilt_engine_runs_alone(job_for, convnet):
-    built = run_step("build", job_for(convnet, batch_sizes=[1, 2, 4]), sys.executable, 120)
-    path = convnet.with_suffix(".engine")
-    path.write_bytes((Cache().bundles / built.facts["engine"] / "engine.plan").read_bytes())
-    case = only(all_steps(job_for(path))[1])
-    assert (case["shapes"], case["ranges"]["x"]["max"]) == ({"x": [2, 3, 6, 5]}, [4, 3, 6, 5])
 
 
 def test_copies_sensors_and_a_cold_l2(job_for, convnet):
@@ -124,17 +101,13 @@ def test_too_small_a_workspace_fails_the_build(job_for, hungry):
     assert "workspace" in run_step("build", job, sys.executable, 120).error
 
 
-def test_a_timing_cache_that_is_not_taken_is_remarked_on(job_for, convnet):
-    convnet.with_name("seed").write_bytes(b"no timings")
-    built = all_steps(job_for(convnet, batch_sizes=2, builder={"timing_cache": "seed"}))[0]
-    assert "without the given timing cache" in built.facts["remark"]
-
-
-def test_an_unknown_operator_is_named_with_the_cure(job_for, tmp_path):
-    text = "(float[1, 4] x) => (float[1, 4] y) { [odd] y = vendor.Twist(x) }"
-    job = job_for(models.write(tmp_path / "m.onnx", text))
-    error = run_step("build", job, sys.executable, 120).error
-    assert "node 'odd' (Twist)" in error and "plugin" in error
+@pytest.mark.parametrize(("sleeps", "least", "most"), [(False, 0.8, 2), (True, 0, 0.2)])
+def test_a_wait_that_sleeps_leaves_the_core_idle(sleeps, least, most):
+    cuda = Cuda(sleeps)
+    cuda.hold(0.5)
+    start = time.thread_time()
+    cuda.wait()
+    assert least <= (time.thread_time() - start) / 0.5 < most
 
 
 def test_a_model_over_2_gb_runs_whole(tmp_path):

@@ -1,4 +1,4 @@
-"""What differs between versions, DLAs, formats and prebuilt engines, against the strict fake."""
+"""What differs between versions, formats and prebuilt engines, against the strict fake."""
 
 import subprocess
 import sys
@@ -11,8 +11,7 @@ import pytest
 from agents.cache import Cache
 from agents.steps import run_step
 from agents.worker.backends.trt import library
-from agents.worker.backends.trt.placement import check_prebuilt_placement, count_placements
-from agents.worker.contract import Fault, StepError
+from agents.worker.contract import Fault
 from tests import models
 from tests.jobs import for_worker
 from tests.workers import all_steps, settings_of, worst_error
@@ -23,16 +22,6 @@ def convnet(tmp_path):
     return models.small_convnet(tmp_path / "m.onnx")
 
 
-@pytest.fixture
-def dla(faked, monkeypatch):
-    def with_version(version, cores=2):
-        monkeypatch.setenv("FAKE_DLA_CORES", str(cores))
-        board = faked(version, dla_cores=2)
-        return replace(board, devices=(replace(board.devices[0], kind="dla", dla_core=1),))
-
-    return with_version
-
-
 def build(job):
     return run_step("build", job, sys.executable, 60)
 
@@ -41,7 +30,7 @@ def later(step, job, built):
     return run_step(step, replace(job, engine=built.facts["engine"]), sys.executable, 60)
 
 
-@pytest.mark.parametrize("version", ["8.5.2", "8.6.1", "10.3.0", "11.0.0"])
+@pytest.mark.parametrize("version", ["8.5.2", "8.6.1", "9.3.0", "10.3.0", "11.0.0"])
 def test_each_version_builds_loads_runs_on_two_streams_and_profiles(faked, convnet, version):
     job = for_worker(convnet, faked(version), batch_sizes=2, timing={"streams": 2})
     built, checked, timed = all_steps(job)
@@ -54,71 +43,6 @@ def test_each_version_builds_loads_runs_on_two_streams_and_profiles(faked, convn
         (name, "fp32", "gpu") for name in ("conv", "relu", "pool", "mix")
     ]
     assert case["layers"][0]["samples_ms"] == pytest.approx([1.18 / 4] * 100)
-
-
-@pytest.mark.parametrize(
-    ("version", "precision", "flags"),
-    [
-        ("8.5.2", "int8", ["FP16", "GPU_FALLBACK", "INT8", "TF32"]),
-        ("10.3.0", "best", ["FP16", "GPU_FALLBACK", "INT8", "TF32"]),
-        ("11.0.0", "int8", ["GPU_FALLBACK", "TF32"]),
-    ],
-)
-def test_a_dla_takes_its_versions_route_and_counts_what_fell_back(
-    dla, convnet, version, precision, flags
-):
-    builder = {"gpu_fallback": True, "memory_pools_mb": {"dla_sram": 0.5}}
-    job = for_worker(convnet, dla(version), precisions=precision, builder=builder)
-    built, checked, timed = all_steps(job)
-    assert (settings_of(built)["flags"], settings_of(built)["pools"]) == (
-        flags,
-        {"DLA_MANAGED_SRAM": 2**19},
-    )
-    assert "built for DLA core 1" in built.log
-    assert "loaded on DLA core 1" in checked.log
-    assert "loaded on DLA core 1" in timed.log
-    assert (built.facts["dla_subgraphs"], built.facts["fallback_layers"]) == (2, 1)
-    assert built.facts["dla_layers"] == 3 or version == "11.0.0"  # Its graph has Q/DQ nodes too.
-
-
-def test_a_dla_without_fallback_names_the_layer_and_the_setting(dla, convnet):
-    error = build(for_worker(convnet, dla("10.3.0"), precisions="fp16")).error
-    assert "pool is not supported on DLA" in error
-    assert "gpu_fallback: true" in error
-
-
-def test_an_engine_that_fell_back_entirely_is_no_dla_result(dla, convnet):
-    job = for_worker(convnet, dla("10.3.0", 0), precisions="fp16", builder={"gpu_fallback": True})
-    outcome = build(job)
-    assert (outcome.fault, outcome.facts) == (Fault.UNSUPPORTED, {})
-    assert "all 4 layers fell back" in outcome.error
-
-
-def test_placements_are_read_from_fused_names():
-    layers = ["a", "b", "(Unnamed Layer* 2) [Shuffle]", "c", "d", "e", "f", "g"]
-    lines = [
-        "[DlaLayer] {ForeignNode[a...(Unnamed Layer* 2) [Shuffle] + c]}",
-        "[DlaLayer] {ForeignNode[g]}",
-        "[GpuLayer] POINTWISE: PWN(b)",
-        "[GpuLayer] MYELIN: {ForeignNode[d...f]}",
-    ]
-    counts = count_placements(lines, layers, True)
-    assert counts == {"dla_subgraphs": 2, "dla_layers": 4, "fallback_layers": 2}
-    assert (
-        count_placements(["[DlaLayer] {ForeignNode[?]}", lines[2]], layers, True)["dla_layers"]
-        is None
-    )
-    with pytest.raises(StepError, match="did not say"):
-        count_placements([], layers, True)
-
-
-def test_a_prebuilt_engine_counts_only_for_the_device_that_it_uses():
-    on_dla, on_gpu = ({"Name": "{ForeignNode[a]}", "LayerType": t} for t in ("DLA", "Myelin"))
-    assert check_prebuilt_placement([on_dla, on_gpu], "dla")["fallback_layers"] == 1
-    assert "does not tell" in check_prebuilt_placement([{"Name": on_dla["Name"]}], "gpu")["remark"]
-    for layers, kind in (([on_gpu], "dla"), ([{"Name": "conv"}], "dla"), ([on_dla], "gpu")):
-        with pytest.raises(StepError):
-            check_prebuilt_placement(layers, kind)
 
 
 @pytest.mark.parametrize(
@@ -213,8 +137,9 @@ def test_a_timing_cache_seeds_the_build_or_the_row_says_so(faked, convnet, seed,
     assert ("remark" in facts) == (seed == b"other")
 
 
-def test_a_tensorrt_that_cannot_start_is_the_devices_fault(faked, monkeypatch, convnet):
-    job = for_worker(convnet, faked())
+@pytest.mark.parametrize("version", ["8.5.2", "11.0.0"])
+def test_a_tensorrt_that_cannot_start_is_the_devices_fault(faked, monkeypatch, convnet, version):
+    job = for_worker(convnet, faked(version))
     monkeypatch.setenv("FAKE_DRIVER_TOO_OLD", "1")
     outcome = build(job)
     assert outcome.fault == Fault.DEVICE

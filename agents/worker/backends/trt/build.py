@@ -6,10 +6,11 @@ import re
 import time
 from typing import Any
 
+from agents.worker.backends.trt import dla
 from agents.worker.backends.trt.calibrator import calibrator, check_calibration, write_scales
 from agents.worker.backends.trt.configure import configure, set_io_formats
+from agents.worker.backends.trt.inspector import inspect_layers
 from agents.worker.backends.trt.library import Library
-from agents.worker.backends.trt.placement import count_placements
 from agents.worker.contract import (
     ENGINE_FILE,
     MODEL_FILE,
@@ -17,15 +18,37 @@ from agents.worker.contract import (
     Fault,
     Job,
     Profile,
+    Recipe,
     StepError,
     Workspace,
 )
+from agents.worker.placement import read_placement
+
+_REFORMATTED = "the GPU converts the inputs and outputs to and from the DLA's formats"
 
 
 def build(job: Job, workspace: Workspace) -> dict[str, Any]:
-    library, recipe = Library(job, workspace), job.recipe
-    with library.starting():
-        builder = library.trt.Builder(library.logger)
+    library, settings = Library(job, workspace), job.recipe.builder
+    dla_alone = settings.dla_core is not None and not settings.gpu_fallback
+    try:
+        return _build(library, job.recipe, workspace, direct_io=dla_alone)
+    except _DlaRefusal:
+        if settings.input_formats and settings.output_formats:
+            raise
+    # A DLA reads and writes only formats of its own, and a model's are seldom those.
+    library.log.placements.clear()
+    facts = _build(library, job.recipe, workspace, direct_io=False)
+    return {**facts, "remark": ", and ".join(filter(None, (facts.get("remark"), _REFORMATTED)))}
+
+
+class _DlaRefusal(StepError):
+    pass
+
+
+def _build(
+    library: Library, recipe: Recipe, workspace: Workspace, direct_io: bool
+) -> dict[str, Any]:
+    builder = library.builder()
     start = time.perf_counter()
     network = builder.create_network(library.network_flags(not recipe.builder.weakly_typed))
     # The parser owns the weights, so it has to outlive the build.
@@ -38,7 +61,7 @@ def build(job: Job, workspace: Workspace) -> dict[str, Any]:
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
 
     config = builder.create_builder_config()
-    configure(library, network, config, recipe.builder)
+    built_with = configure(library, network, config, recipe.builder, direct_io)
     scaled = set_io_formats(library, network, recipe)
     ranged = [wanted for wanted in recipe.profiles if wanted.ranges]
     profiles = [_profile(library, builder, inputs, wanted) for wanted in ranged]
@@ -65,8 +88,8 @@ def build(job: Job, workspace: Workspace) -> dict[str, Any]:
         failure = library.failure("build the engine")
         if failure.fault != Fault.MODEL:
             raise failure
-        advice = "If a DLA lacks a layer, `builder: {gpu_fallback: true}` moves it to the GPU"
-        raise StepError(f"{failure.reason.rstrip('.')}. {advice}")
+        advice = "`builder: {gpu_fallback: true}` leaves a layer or a format to the GPU"
+        raise _DlaRefusal(f"{failure.reason.rstrip('.')}. {advice}")
     plan = memoryview(library.require(built, "build the engine", Fault.SHAPE))
     build_s = time.perf_counter() - start
     (workspace.output / ENGINE_FILE).write_bytes(plan)
@@ -74,13 +97,17 @@ def build(job: Job, workspace: Workspace) -> dict[str, Any]:
         (workspace.output / TIMING_CACHE_FILE).write_bytes(
             memoryview(config.get_timing_cache().serialize())
         )
-    facts: dict[str, Any] = {"build_s": build_s, "engine_bytes": plan.nbytes}
+    facts = {"build_s": build_s, "engine_bytes": plan.nbytes, "built_with": built_with}
     if scaled:
         write_scales(scaled, recipe, workspace)
+    if on_dla:
+        runtime = library.runtime(recipe.builder.dla_core)
+        engine = library.require(runtime.deserialize_cuda_engine(plan), "load the engine")
+        placement = read_placement(library.log.placements)
+        inspected = inspect_layers(library.trt, engine)
+        facts.update(dla.check_built(placement, inspected, names, recipe.builder.gpu_fallback))
     if seed and not seeded:
         facts["remark"] = "built without the given timing cache, which this TensorRT did not take"
-    if on_dla:
-        facts.update(count_placements(library.placements, names, recipe.builder.gpu_fallback))
     return facts
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import re
 from typing import Any
 
 from agents.worker.backends.trt.library import Library
@@ -21,7 +22,10 @@ _CONSTRAINTS = {"obey": "OBEY_PRECISION_CONSTRAINTS", "prefer": "PREFER_PRECISIO
 _NO_WEAK_TYPING = "TensorRT 8 or 10, building with precision flags"
 
 
-def configure(library: Library, network: Any, config: Any, settings: Builder) -> None:
+def configure(
+    library: Library, network: Any, config: Any, settings: Builder, direct_io: bool
+) -> dict[str, Any]:
+    """Return what the builder was told, in the end."""
     trt = library.trt
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     config.clear_flag(trt.BuilderFlag.TF32)  # It is on by default.
@@ -29,9 +33,12 @@ def configure(library: Library, network: Any, config: Any, settings: Builder) ->
     flags += ["TF32"] * settings.tf32 + ["SPARSE_WEIGHTS"] * settings.sparsity
     if settings.dla_core is not None:
         config.default_device_type, config.DLA_core = trt.DeviceType.DLA, settings.dla_core
-        flags += ["GPU_FALLBACK"] * settings.gpu_fallback
-    if _pin_layers(library, network, settings) and settings.precision_constraints != "none":
+        flags += ["GPU_FALLBACK"] * settings.gpu_fallback + ["DIRECT_IO"] * direct_io
+    pinned = _pin_layers(library, network, settings)
+    if pinned and settings.precision_constraints != "none":
         flags.append(_CONSTRAINTS[settings.precision_constraints])
+    elif settings.dla_core is not None and settings.weakly_typed:
+        flags.append(_CONSTRAINTS["prefer"])  # As trtexec does.
     for flag in flags:
         config.set_flag(library.named("BuilderFlag", flag, "this precision or setting"))
     if settings.workspace_mb is not None:
@@ -51,31 +58,36 @@ def configure(library: Library, network: Any, config: Any, settings: Builder) ->
             "TilingOptimizationLevel", _TILING[settings.tiling_level], "tiling_level"
         )
         config.tiling_optimization_level = level
+    return {"weakly_typed": settings.weakly_typed, "pinned": pinned, "direct_io": direct_io}
 
 
-def _pin_layers(library: Library, network: Any, settings: Builder) -> bool:
+def _pin_layers(library: Library, network: Any, settings: Builder) -> dict[str, str]:
     """Where builder flags decide the precision, hold the named layers to their own."""
     pinned = dict.fromkeys(settings.unquantized_nodes, "fp16")
     pinned.update(dict.fromkeys(settings.fp32_nodes, "fp32"))
     given, unused = settings.layer_precisions, set(settings.layer_precisions)
     if not pinned and not given:
-        return False
+        return {}
     if not settings.weakly_typed:
         reason = f"layer_precisions needs {_NO_WEAK_TYPING}; elsewhere, use `keep_fp32`"
         raise StepError(reason, Fault.UNSUPPORTED)
+    held = {}
     for layer in map(network.get_layer, range(network.num_layers)):
         patterns = [each for each in given if _matches(each, layer.name)]
         unused.difference_update(patterns)
         best = max(patterns, key=lambda each: (each == layer.name, len(each)), default=None)
-        wanted = pinned.get(layer.name) if best is None else given[best]
+        # The parser calls a node that has no name after its output, as we do, with a prefix.
+        node = layer.name if layer.name in pinned else re.sub("^node_of_", "", layer.name)
+        wanted = pinned.get(node) if best is None else given[best]
         if not wanted or not layer.num_outputs:  # An assertion or a loop's limit has none.
             continue
         # Layers that work on shapes and indices have no precision to choose.
         if wanted == "int32" or layer.get_output(0).dtype.name in ("FLOAT", "HALF"):
             layer.precision = library.named("DataType", _LAYER_TYPES[wanted], "layer_precisions")
+            held[layer.name] = wanted
     if unused:
         raise StepError(f"layer_precisions: no layer is called '{min(unused)}'")
-    return True
+    return held
 
 
 def _matches(pattern: str, name: str) -> bool:

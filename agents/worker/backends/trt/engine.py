@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from agents.worker.backends.trt import inspector, prebuilt
+from agents.worker.backends.trt import dla, inspector, matrix_types, prebuilt
 from agents.worker.backends.trt.layout import Layout, layout_of
 from agents.worker.backends.trt.library import Library
-from agents.worker.backends.trt.placement import check_prebuilt_placement
 from agents.worker.contract import (
     ENGINE_FILE,
     SCALES_FILE,
@@ -46,13 +45,11 @@ class LoadedEngine:
         self._job, self._cuda = job, cuda
         self._library: Library = twin._library if twin else Library(job, workspace)
         library, plan = self._library, workspace.file(job.engine, ENGINE_FILE)
-        if twin and library.contexts_share_profiles:
-            engine = twin._engine
+        if twin and not library.has_bindings:
+            engine, self._weights_bytes = twin._engine, 0
         else:
-            with library.starting():
-                self._runtime = library.trt.Runtime(library.logger)
-            if job.recipe.builder.dla_core is not None:
-                self._runtime.DLA_core = job.recipe.builder.dla_core
+            self._runtime = library.runtime(job.recipe.builder.dla_core)
+            self._weights_bytes = plan.stat().st_size
             loaded = self._runtime.deserialize_cuda_engine(plan.read_bytes())
             engine = library.require(loaded, "load the engine")
         self._engine: Any = engine
@@ -73,10 +70,14 @@ class LoadedEngine:
             self._config.set_runtime_cache(self._kernels)
             context = engine.create_execution_context(self._config)
         self._context = library.require(context, "create an execution context")
+        # We build with detailed verbosity for the inspector. Here it would slow each plain launch.
+        context.nvtx_verbosity = library.trt.ProfilingVerbosity.LAYER_NAMES_ONLY
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         is_input = {n: engine.get_tensor_mode(n) == library.trt.TensorIOMode.INPUT for n in names}
         self._input_names = [name for name in names if is_input[name]]
         self._output_names = [name for name in names if not is_input[name]]
+        self._data_sized: set[str] = set()
+        self._bound = False
         self.no_graph_reason: str | None = None
         self.uploaded: dict[int, Any] = {}
 
@@ -89,6 +90,9 @@ class LoadedEngine:
                 library, self._engine, self._input_names, case, inputs, self._job.raw_inputs
             )
         if context.active_optimization_profile != profile:
+            # Up to 10.12, a refusal is raised without the GIL, which kills the process.
+            if profile >= self._engine.num_optimization_profiles:
+                raise StepError(f"the engine has no profile {profile}")
             try:
                 context.set_optimization_profile_async(profile, self._cuda.stream)
             except RuntimeError:
@@ -106,31 +110,36 @@ class LoadedEngine:
                 address = self._cuda.upload(array)
                 self.uploaded[address] = array
             self._set_address(name, address)
-        try:
-            unset = context.infer_shapes()
-        except RuntimeError:
-            unset = True
-        if unset:
-            raise library.failure("work out the outputs' shapes", Fault.SHAPE)
-        for name in self._output_names:
-            self._bind_output(name)
+        shapes = [self._output_shape(name) for name in self._output_names]
+        for name, shape in zip(self._output_names, shapes):
+            self._bind_output(name, shape)
         growing = any(not isinstance(output, _Buffer) for output in self._outputs.values())
         self.no_graph_reason = "an output's size depends on the data" if growing else None
         if self._job.target.kind == "dla":
             self.no_graph_reason = "a DLA's work cannot be captured"
         if self._job.raw_inputs:
-            shapes = [tuple(context.get_tensor_shape(name)) for name in self._output_names]
             found["batch"] = prebuilt.batch_of([array.shape for array in inputs.values()], shapes)
+        self._bound = True
         return found
 
     def _layout(self, name: str, shape: Shape) -> Layout:
         scale = self._scales.get(name)
         return layout_of(self._library, self._engine, self._context, name, shape, scale)
 
-    def _bind_output(self, name: str) -> None:
-        shape = tuple(self._context.get_tensor_shape(name))
+    def _output_shape(self, name: str) -> Shape:
+        """Never by way of `infer_shapes`, which up to 10.12 kills the process when it refuses."""
+        action = "work out the outputs' shapes"
+        with self._library.unless_logged(action, Fault.SHAPE):
+            try:
+                return tuple(self._context.get_tensor_shape(name))
+            except (RuntimeError, ValueError):  # Version 8 returns a shape of length -1.
+                raise self._library.failure(action, Fault.SHAPE) from None
+
+    def _bind_output(self, name: str, shape: Shape) -> None:
         dtype = np.dtype(self._library.dtype(self._engine, name))
-        if any(size < 0 for size in shape):
+        # After a run, version 8 gives that run's size for an output that the data sizes.
+        if name in self._data_sized or any(size < 0 for size in shape):
+            self._data_sized.add(name)
             self._outputs[name] = allocator = _output_allocator(self._library.trt, self._cuda)
             allocator.dtype = dtype
             self._library.require(
@@ -176,14 +185,40 @@ class LoadedEngine:
         outputs = self._outputs.values()
         return {each.address: int(np.prod(each.shape)) * each.dtype.itemsize for each in outputs}
 
+    def held_bytes(self) -> int | None:
+        # Its name changed in 10.1.
+        size = getattr(self._engine, "device_memory_size_v2", None)
+        return self._weights_bytes + (self._engine.device_memory_size if size is None else size)
+
+    def check_case(self) -> dict[str, Any]:
+        if self._job.target.kind == "dla":  # The inspector lists only what fell back.
+            return {}
+        recipe = self._job.recipe
+        counts = matrix_types.count_types(
+            self._inspect(), self._kernel_names, recipe.builder.weakly_typed
+        )
+        matrix_types.require_eight_bits(counts, recipe)
+        return {"matrix_types": counts}
+
+    def _inspect(self) -> list[dict[str, Any]]:
+        context = self._context if self._bound and self._library.has_bindings else None
+        return inspector.inspect_layers(self._library.trt, self._engine, context)
+
+    def _kernel_names(self) -> list[str] | None:
+        if self.no_graph_reason:
+            return None
+        try:
+            return self._cuda.kernel_names(self.enqueue)
+        except StepError:  # A loop or a plugin may not be captured.
+            return None
+
     def finish_check(self) -> dict[str, Any]:
         if self._kernels is not None:
             _write_verified(self._kernels_file, bytes(self._kernels.serialize()))
+        if not (self._job.recipe.prebuilt and self._job.target.shares_module):
+            return {}
         layers = inspector.inspect_layers(self._library.trt, self._engine)
-        facts: dict[str, Any] = {"matrix_types": inspector.matrix_types(layers)}
-        if self._job.recipe.prebuilt and self._job.target.shares_module:
-            facts.update(check_prebuilt_placement(layers, self._job.target.kind))
-        return facts
+        return dla.check_prebuilt(layers, self._job.target.kind)
 
     def profile_layers(self, warmup: int, iterations: int) -> list[dict[str, Any]]:
         def run() -> None:
@@ -191,7 +226,7 @@ class LoadedEngine:
             self._cuda.synchronize()
 
         trt, on_dla = self._library.trt, self._job.target.kind == "dla"
-        inspected = {layer["Name"]: layer for layer in inspector.inspect_layers(trt, self._engine)}
+        inspected = {layer["Name"]: layer for layer in self._inspect()}
         times: dict[str, Any] = dict.fromkeys(inspected)
         if iterations:
             times = inspector.time_layers(trt, self._context, run, warmup, iterations)

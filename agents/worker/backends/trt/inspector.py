@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter
 from typing import Any, Callable
 
-_MATRIX_LAYER = re.compile(r"conv|gemm|matmul|matrix|correlation|fullyconnected", re.IGNORECASE)
 _TYPES = (
     ("fp8", r"fp8|e4m3"),
     ("int8", r"int8"),
@@ -17,21 +15,20 @@ _TYPES = (
 )
 
 
-def inspect_layers(trt: Any, engine: Any) -> list[dict[str, Any]]:
-    """An engine built without detailed verbosity tells only names."""
+def inspect_layers(trt: Any, engine: Any, context: Any = None) -> list[dict[str, Any]]:
+    """An engine built without detailed verbosity tells only names.
+
+    With dynamic shapes, version 8 tells types only for a context that has its shapes.
+    """
     inspector = engine.create_engine_inspector()
+    if context is not None:
+        inspector.execution_context = context
     text = inspector.get_engine_information(trt.LayerInformationFormat.JSON)
     try:
         layers = json.loads(text, strict=False)["Layers"]
     except (ValueError, KeyError):  # Names with quotes in them break the inspector's JSON.
         return []
     return [layer if isinstance(layer, dict) else {"Name": layer} for layer in layers]
-
-
-def matrix_types(layers: list[dict[str, Any]]) -> dict[str, int]:
-    """Count the convolution and matrix layers by the type of their first input."""
-    matrix = (layer for layer in layers if _MATRIX_LAYER.search(layer.get("LayerType", "")))
-    return dict(Counter(_precision(layer) or "unknown" for layer in matrix if layer.get("Inputs")))
 
 
 def describe_layer(name: str, inspected: dict[str, Any] | None, on_dla: bool) -> dict[str, Any]:
@@ -41,7 +38,7 @@ def describe_layer(name: str, inspected: dict[str, Any] | None, on_dla: bool) ->
     return {
         "name": name,
         "operator": kind,
-        "precision": _precision(inspected or {}),
+        "precision": layer_precision(inspected or {}),
         "ran_on": None if unsure else "dla" if kind == "DLA" else "gpu",
         "inspected": json.dumps(inspected) if inspected else None,
     }
@@ -66,7 +63,7 @@ def time_layers(
     return times
 
 
-def _precision(layer: dict[str, Any]) -> str | None:
+def layer_precision(layer: dict[str, Any]) -> str | None:
     first = (layer.get("Inputs") or [{}])[0]
     text = first.get("Datatype") or first.get("Format/Datatype", "")
     return next((n for n, pattern in _TYPES if re.search(pattern, text, re.IGNORECASE)), None)

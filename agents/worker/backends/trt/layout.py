@@ -63,11 +63,17 @@ def layout_of(
     library: Library, engine: Any, context: Any, name: str, shape: Shape, scale: float | None
 ) -> Layout:
     dtype, profile = np.dtype(library.dtype(engine, name)), context.active_optimization_profile
-    # A format can differ between profiles, and TensorRT 8.5 cannot be asked about one.
-    tensor = (name, profile) if profile else (name,)
-    if engine.get_tensor_format(*tensor) == library.trt.TensorFormat.LINEAR:
+    # A format can differ between profiles. Up to 8.6.0, only a binding's can be asked for.
+    if library.has_bindings:
+        per_profile = engine.num_bindings // engine.num_optimization_profiles
+        binding = engine.get_binding_index(name) + profile * per_profile
+        form, axis = engine.get_binding_format(binding), engine.get_binding_vectorized_dim(binding)
+        components = engine.get_binding_components_per_element(binding)
+    else:
+        form = engine.get_tensor_format(name, profile)
+        axis = engine.get_tensor_vectorized_dim(name, profile)
+        components = engine.get_tensor_components_per_element(name, profile)
+    if form == library.trt.TensorFormat.LINEAR:
         return Layout(name, shape, dtype, scale)
-    axis = engine.get_tensor_vectorized_dim(*tensor)
-    components = engine.get_tensor_components_per_element(*tensor) if axis >= 0 else 1
     strides = tuple(context.get_tensor_strides(name))
-    return Layout(name, shape, dtype, scale, strides, axis, components)
+    return Layout(name, shape, dtype, scale, strides, axis, components if axis >= 0 else 1)

@@ -8,9 +8,11 @@ import importlib
 import importlib.util
 import re
 import sys
+from dataclasses import dataclass, field
 from typing import Any, Iterator
 
 from agents.worker.contract import Fault, Job, StepError, Workspace
+from agents.worker.placement import tells_placement
 
 _DTYPES = {
     "FLOAT": "float32",
@@ -21,7 +23,6 @@ _DTYPES = {
     "INT64": "int64",
     "BOOL": "bool",
 }
-_PLACEMENT = re.compile(r"^\[(Dla|Gpu)Layer\]|successfully offloaded to DLA")
 _REBUILD = "; an engine has to be built for its device and its TensorRT: "
 _CAUSES = (
     (r"out of memory|OutOfMemory|cudaErrorMemoryAllocation", "out of memory: ", Fault.MEMORY),
@@ -63,13 +64,35 @@ def probe() -> dict[str, Any] | None:
     return {"version": trt.__version__ + edition, "features": features}
 
 
+@dataclass
+class _Log:
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    placements: list[str] = field(default_factory=list)  # Where each layer runs.
+
+    def failure(self, action: str, fault: Fault) -> StepError:
+        cause = "; ".join(list(dict.fromkeys(self.errors))[:3]) or "it gave no reason"
+        self.errors.clear()
+        for pattern, prefix, known in _CAUSES:
+            if re.search(pattern, cause, re.IGNORECASE):
+                return StepError(f"{prefix}TensorRT could not {action}: {cause}", known)
+        return StepError(f"TensorRT could not {action}: {cause}", fault)
+
+    @contextlib.contextmanager
+    def starting(self) -> Iterator[None]:
+        """A builder or a runtime that cannot reach its GPU raises TypeError, of all things."""
+        try:
+            yield
+        except TypeError:
+            self.errors = self.errors or self.warnings[::-1]  # 8.5 only warns of it.
+            raise self.failure("start", Fault.DEVICE) from None
+
+
 def count_dla_cores() -> int:
-    trt = _import()
-    errors: list[str] = []
-    try:
-        return trt.Runtime(_logger(trt, errors, [], False)).num_DLA_cores
-    except TypeError:  # See `Library.starting`.
-        raise StepError(f"TensorRT could not start: {'; '.join(errors)}", Fault.DEVICE) from None
+    trt, log = _import(), _Log()
+    logger = _logger(trt, log, verbose=False)
+    with log.starting():
+        return trt.Runtime(logger).num_DLA_cores
 
 
 class Library:
@@ -79,9 +102,8 @@ class Library:
         self.trt = trt = _import()
         if trt is None:
             raise StepError("TensorRT is not installed in this runtime", Fault.DEVICE)
-        self._errors: list[str] = []
-        self.placements: list[str] = []  # The builder's lines on where each layer runs.
-        self.logger = _logger(trt, self._errors, self.placements, job.verbose)
+        self.log = _Log()
+        self.logger = _logger(trt, self.log, job.verbose)
         trt.init_libnvinfer_plugins(self.logger, "")
         for digest in job.recipe.plugins:
             for path in sorted((workspace.bundles / digest).glob("*")):
@@ -99,7 +121,7 @@ class Library:
             if hasattr(registry, "load_library") and registry.load_library(path) is None:
                 if not self.said("(exists already)"):  # A library may do both.
                     raise self.failure("register a plugin library")
-                self._errors.clear()
+                self.log.errors.clear()
 
     def require(self, result: Any, action: str, fault: Fault = Fault.MODEL) -> Any:
         """TensorRT signals failure with None or False, and tells only its logger why."""
@@ -107,33 +129,31 @@ class Library:
             raise self.failure(action, fault)
         return result
 
-    @contextlib.contextmanager
-    def starting(self) -> Iterator[None]:
-        """A builder or a runtime that cannot reach its GPU raises TypeError, of all things."""
-        try:
-            yield
-        except TypeError:
-            raise self.failure("start", Fault.DEVICE) from None
+    def builder(self) -> Any:
+        with self.log.starting():
+            return self.trt.Builder(self.logger)
+
+    def runtime(self, dla_core: int | None) -> Any:
+        with self.log.starting():
+            runtime = self.trt.Runtime(self.logger)
+        if dla_core is not None:
+            runtime.DLA_core = dla_core
+        return runtime
 
     @contextlib.contextmanager
-    def unless_logged(self, action: str) -> Iterator[None]:
-        """For a setter that returns nothing, and keeps the old value if it refuses the new."""
-        self._errors.clear()
+    def unless_logged(self, action: str, fault: Fault = Fault.MODEL) -> Iterator[None]:
+        """For a call whose result does not tell that it failed."""
+        self.log.errors.clear()
         yield
-        if self._errors:
-            raise self.failure(action)
+        if self.log.errors:
+            raise self.failure(action, fault)
 
     def failure(self, action: str, fault: Fault = Fault.MODEL) -> StepError:
-        cause = "; ".join(list(dict.fromkeys(self._errors))[:3]) or "it gave no reason"
-        self._errors.clear()
-        for pattern, prefix, known in _CAUSES:
-            if re.search(pattern, cause, re.IGNORECASE):
-                return StepError(f"{prefix}TensorRT could not {action}: {cause}", known)
-        return StepError(f"TensorRT could not {action}: {cause}", fault)
+        return self.log.failure(action, fault)
 
     def said(self, pattern: str) -> str | None:
         """The pattern's first group, in the errors so far."""
-        found = re.search(pattern, "\n".join(self._errors), re.MULTILINE)
+        found = re.search(pattern, "\n".join(self.log.errors), re.MULTILINE)
         return found[1] if found else None
 
     def named(self, enumeration: str, name: str, setting: str) -> Any:
@@ -145,16 +165,15 @@ class Library:
         return member
 
     @property
-    def contexts_share_profiles(self) -> bool:
-        """They do from version 10, which brought this flag too."""
-        return hasattr(self.trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED")
+    def has_bindings(self) -> bool:
+        """Before version 10, each profile has bindings of its own, and serves one context."""
+        return hasattr(self.trt.ICudaEngine, "num_bindings")
 
     def network_flags(self, strongly_typed: bool) -> int:
         # Looked up by name, because the bits moved between versions.
         flags = self.trt.NetworkDefinitionCreationFlag
-        if hasattr(flags, "STRONGLY_TYPED"):
-            return 1 << int(flags.STRONGLY_TYPED) if strongly_typed else 0
-        return 1 << int(flags.EXPLICIT_BATCH)
+        wanted = {"EXPLICIT_BATCH": self.has_bindings, "STRONGLY_TYPED": strongly_typed}
+        return sum(1 << int(getattr(flags, n)) for n in wanted if wanted[n] and hasattr(flags, n))
 
     def dtype(self, engine: Any, tensor: str) -> str:
         name = engine.get_tensor_dtype(tensor).name
@@ -167,12 +186,12 @@ class Library:
         if self.trt.__name__ == "tensorrt_rtx":
             return None, False
         for content in dict.fromkeys((seed, b"")):
-            self._errors.clear()
+            self.log.errors.clear()
             cache = config.create_timing_cache(content)
             # TensorRT answers a seed that it cannot read with an error and an empty cache.
             if cache is not None and config.set_timing_cache(cache, False):
-                taken = bool(content) and not self._errors
-                self._errors.clear()
+                taken = bool(content) and not self.log.errors
+                self.log.errors.clear()
                 return cache, taken
         raise self.failure("start a timing cache")
 
@@ -186,13 +205,15 @@ class Library:
         return config
 
 
-def _logger(trt: Any, errors: list[str], placements: list[str], verbose: bool) -> Any:
+def _logger(trt: Any, kept: _Log, verbose: bool) -> Any:
     class Logger(trt.ILogger):  # type: ignore[misc]
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(trt.ILogger.Severity.ERROR):
-                errors.append(" ".join(message.split()))
-            elif _PLACEMENT.search(message):
-                placements.append(message.strip())
+                kept.errors.append(" ".join(message.split()))
+            elif int(severity) == int(trt.ILogger.Severity.WARNING):
+                kept.warnings.append(" ".join(message.split()))
+            else:
+                kept.placements += filter(tells_placement, message.splitlines())
             if verbose or int(severity) <= int(trt.ILogger.Severity.INFO):
                 print(f"[TensorRT {severity.name}] {message}", file=sys.stderr)
 
