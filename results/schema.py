@@ -52,6 +52,7 @@ _PLANNED = {
     "batch": _COUNT,
     "dims": _TEXT,
     "builder": _TEXT,
+    "built_with": _TEXT,
     "timing": _TEXT,
     "model_files": _TEXT,
     "command": _TEXT,

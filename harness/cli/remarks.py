@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from harness.cli.output import Record, cell
+from results.notes import split_notes
 
 
 def heading(row: Record, with_run: bool) -> str:
@@ -19,7 +20,7 @@ def heading(row: Record, with_run: bool) -> str:
 
 def remarks(row: Record) -> Iterator[str]:
     """A planned row lacks the measured columns."""
-    yield from imported(row) if row.get("imported_from") else _notes(row)
+    yield from imported(row) if row.get("imported_from") else split_notes(row.get("notes"))
     if (total := row.get("module_samples_per_s")) is not None:
         yield f"the whole module: {cell(total)} samples/s"
     if row.get("dla_subgraphs") is not None or row.get("dla_layers") is not None:
@@ -43,11 +44,7 @@ def imported(row: Record) -> Iterator[str]:
     if row["imported_from"]:
         lacking = ": no interval, no accuracy check" * (row["status"] == "ok")
         yield f"imported from {row['imported_from']}{lacking}"
-        yield from _notes(row)
-
-
-def _notes(row: Record) -> list[str]:
-    return (row.get("notes") or "").split("; ")
+        yield from split_notes(row.get("notes"))
 
 
 def _count(number: int | None, noun: str) -> str | None:

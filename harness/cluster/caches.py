@@ -17,7 +17,7 @@ from harness.cluster.remote import agent_nodes, joined, on_nodes
 from harness.cluster.settings import CHUNK_BYTES
 from harness.errors import ClusterError
 
-# Runs a function of `agents.upkeep` on one host.
+# Runs a function of `agents` on one host.
 Call = Callable[..., Any]
 
 

@@ -6,6 +6,7 @@ rewriting is ours, on skeletons. ONNX Runtime runs the calibration.
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from onnx import ModelProto, version_converter
 
 from agents.worker import tensors
 from agents.worker.contract import Fault, StepError
-from harness.models.flow import clear_placeholders, with_inferred_types
+from harness.models.flow import clear_placeholders, is_plugin, with_inferred_types
 from harness.models.inlining import inline_functions, with_bodies
 from harness.models.lowering import lower, replace_nodes
 from harness.models.onnx_file import Skeleton, graphs, load_skeleton
@@ -23,16 +24,20 @@ from harness.models.quantizing import quantize
 # Raise it when the same conversion would write another graph: it is part of the cache key.
 REVISION = 3
 QUANTIZED = ("int8", "fp8")
+_PLUGINS = "trtfleet.plugins"
 
 
 @dataclass(frozen=True)
 class Conversion:
+    """`for_flags` leaves every type fp32, for a builder that chooses fp16 by itself."""
+
     precision: str
     fp32_nodes: tuple[str, ...] = ()
     unquantized_nodes: tuple[str, ...] = ()
+    for_flags: bool = False
 
 
-def convert(source: Path, conversion: Conversion, calibration: Path | None, folder: Path) -> None:
+def convert(source: Path, conversion: Conversion, calibration: Path | None, folder: Path) -> Path:
     precision, skeleton = conversion.precision, load_skeleton(source)
     if skeleton.model.ir_version > onnx.IR_VERSION:
         raise StepError(
@@ -43,16 +48,19 @@ def convert(source: Path, conversion: Conversion, calibration: Path | None, fold
         if entry.domain == "ai.onnx":  # Schemas go by the default domain's other name.
             entry.domain = ""
     model, bodies = inline_functions(skeleton.model)
+    _set_plugins_apart(model)
     model = with_inferred_types(model)
     _plain_weights(model)
-    model = _raise_opset(model, precision)
+    model = _raise_opset(model, conversion)
     skeleton = Skeleton(model, skeleton.files)
     in_fp32 = with_bodies(conversion.fp32_nodes, bodies)
     if precision in QUANTIZED:
         assert calibration
         batches = map(tensors.load, sorted(calibration.glob("*.npz")))
         kept = in_fp32 | with_bodies(conversion.unquantized_nodes, bodies)
-        lower(model, "fp16", in_fp32 | quantize(skeleton, precision, kept, batches, folder))
+        in_fp32 |= quantize(skeleton, precision, kept, batches, folder)
+        if not conversion.for_flags:
+            lower(model, "fp16", in_fp32)
     elif not lower(model, precision, in_fp32):
         raise StepError(f"no node of this model can compute in {precision}", Fault.UNSUPPORTED)
     path = skeleton.save(folder)
@@ -61,15 +69,43 @@ def convert(source: Path, conversion: Conversion, calibration: Path | None, fold
         onnx.shape_inference.infer_shapes(model, check_type=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise StepError(
-            f"the {precision} graph is not valid: {' '.join(str(error).split())[:400]}. "
+            f"the {precision} graph is not valid: {_brief(str(error))}. "
             "Keep that node in fp32 with `keep_fp32`, or bring your own file with `files`"
         ) from None
+    if _put_plugins_back(model):
+        path.write_bytes(model.SerializeToString())
+    return path
 
 
 def write_without_placeholders(source: Path, folder: Path) -> None:
     skeleton = load_skeleton(source)
     clear_placeholders(skeleton.model)
     skeleton.save(folder)
+
+
+def _set_plugins_apart(model: ModelProto) -> None:
+    """TensorRT finds a plugin in any domain, but ONNX's tools refuse one in the default domain."""
+    nodes = [node for graph in graphs(model.graph) for node in graph.node]
+    plugins = [node for node in nodes if not node.domain and is_plugin(node)]
+    for node in plugins:
+        node.domain = _PLUGINS
+    if plugins:
+        model.opset_import.add(domain=_PLUGINS, version=1)
+
+
+def _put_plugins_back(model: ModelProto) -> bool:
+    added = [entry for entry in model.opset_import if entry.domain == _PLUGINS]
+    for entry in added:
+        model.opset_import.remove(entry)
+    for graph in graphs(model.graph):
+        for node in graph.node:
+            if node.domain == _PLUGINS:
+                node.domain = ""
+    return bool(added)
+
+
+def _brief(message: str) -> str:
+    return textwrap.shorten(message, 400, placeholder=" ...")
 
 
 def _plain_weights(model: ModelProto) -> None:
@@ -94,10 +130,11 @@ def _plain_weights(model: ModelProto) -> None:
     model.ir_version = max(model.ir_version, 4)  # Before 4, initializers had to be inputs too.
 
 
-def _raise_opset(model: ModelProto, precision: str) -> ModelProto:
-    # Q/DQ takes fp16 and fp8 from opset 19; bf16 reached convolutions and pooling in 22.
+def _raise_opset(model: ModelProto, conversion: Conversion) -> ModelProto:
+    # Q/DQ takes an axis from opset 13, and fp16 and fp8 from 19. bf16 reached convolutions in 22.
+    precision, quantized = conversion.precision, 13 if conversion.for_flags else 19
     convolves = any("Conv" in node.op_type for node in model.graph.node)
-    needed = {"fp16": 0, "bf16": 22 if convolves else 16}.get(precision, 19)
+    needed = {"fp16": 0, "bf16": 22 if convolves else 16}.get(precision, quantized)
     current = next((o.version for o in model.opset_import if not o.domain), needed)
     if current >= needed:
         return model
@@ -106,7 +143,7 @@ def _raise_opset(model: ModelProto, precision: str) -> ModelProto:
     except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as e:
         raise StepError(
             f"{precision} needs opset {needed}, and this model's opset {current} cannot be raised "
-            f"({' '.join(str(e).split())[-200:]}). Export it at opset {needed}"
+            f"({_brief(str(e).rpartition('failed:')[2])}). Export it at opset {needed}"
         ) from None
     least = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", needed)])
     raised.ir_version = max(raised.ir_version, least)

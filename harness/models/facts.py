@@ -12,7 +12,7 @@ from onnx import TensorProto, ValueInfoProto, helper
 
 from agents.worker.contract import ENGINE_FILE
 from harness.errors import InputError
-from harness.models.flow import RANDOM, Dim, Flow, dims_of, repeats_a_placeholder
+from harness.models.flow import RANDOM, Dim, Flow, dims_of, is_plugin, repeats_a_placeholder
 from harness.models.onnx_file import load_skeleton
 
 _FLOAT_NAMES: dict[int, str] = {
@@ -75,6 +75,8 @@ class Facts:
     batch_symbols: tuple[str, ...]
     fixed_batch: int
     repeats_a_placeholder: bool
+    has_plugins: bool = False
+    transformer_share: float = 0  # Of its matrix nodes, those that are a transformer's products.
 
     def input(self, name: str) -> Input:
         return next(each for each in self.inputs if each.name == name)
@@ -111,6 +113,7 @@ def read_facts(path: Path, shape_inputs: tuple[str, ...] = ()) -> Facts:
         Node(node.name, node.op_type, tuple(node.input), tuple(node.output))
         for node in flow.graph.node
     )
+    functions = {function.name for function in skeleton.model.functions}
     random = any(node.op_type in RANDOM for node in flow.nodes)
     return Facts(
         skeleton.files,
@@ -122,6 +125,8 @@ def read_facts(path: Path, shape_inputs: tuple[str, ...] = ()) -> Facts:
         _batch_symbols(inputs),
         _fixed_batch(inputs, flow),
         repeats_a_placeholder(skeleton.model),
+        any(is_plugin(node) for node in flow.nodes if node.op_type not in functions),
+        _transformer_share(flow),
     )
 
 
@@ -162,6 +167,16 @@ def _stored_precision(flow: Flow) -> str:
         values = [*flow.graph.value_info, *flow.graph.output]
         types = Counter(value.type.tensor_type.elem_type for value in values)
     return _FLOAT_NAMES[max(_FLOAT_NAMES, key=types.__getitem__)]
+
+
+def _transformer_share(flow: Flow) -> float:
+    data = flow.downstream(value.name for value in flow.inputs)
+    products = [node for node in flow.nodes if node.op_type in ("MatMul", "Gemm", "Einsum")]
+    attends = any(len(data.intersection(node.input[:2])) == 2 for node in products)
+    operators = Counter(node.op_type for node in flow.nodes)
+    if not products or not (attends or operators["Attention"] or operators["LayerNormalization"]):
+        return 0
+    return len(products) / (len(products) + operators["Conv"] + operators["ConvTranspose"])
 
 
 def _batch_symbols(inputs: tuple[Input, ...]) -> tuple[str, ...]:

@@ -34,6 +34,7 @@ _REARRANGING = {
     *("Tile", "Slice", "Split", "Gather", "Pad", "Abs"),
 }
 _SELECTING = {"NonMaxSuppression", "NonZero", "Unique", "Compress"}
+_KNOWN_DOMAINS = ("ai.onnx.", "com.microsoft")
 _READING_SHAPES = {"Shape", "Size"}
 RANDOM = {
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
@@ -75,6 +76,10 @@ def with_inferred_types(model: ModelProto) -> ModelProto:
         return onnx.shape_inference.infer_shapes(copy)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         return copy
+
+
+def is_plugin(node: NodeProto) -> bool:
+    return not onnx.defs.has(node.op_type) and not node.domain.startswith(_KNOWN_DOMAINS)
 
 
 def used_names(node: NodeProto) -> Iterator[str]:

@@ -20,9 +20,10 @@ from harness.plan.model import MOST_MEASUREMENTS, Model
 from harness.plan.places import Place, find_modules, find_places
 from harness.plan.profiles import TimedProfile, per_shape
 from harness.plan.routes import Route, choose_route
-from inventory.capabilities import why_not_backend, why_not_precision, why_not_state
+from inventory.capabilities import why_not_backend, why_not_precision, why_not_state, why_too_old
 from inventory.devices import Host
 from inventory.selector import SelectorError, parse_selector
+from results.notes import join_notes
 from results.shapes import format_spec
 
 log = logging.getLogger("trtfleet")
@@ -103,7 +104,7 @@ class PlannedJob:
             "shapes": format_spec(shapes),
             "batch": None if self.model.opaque else facts.batch(shapes),
             "dims": json.dumps(_dims(self.model, shapes)),
-            "notes": "; ".join([*spec.notes, *(() if verdict else self._left_out())]) or None,
+            "notes": join_notes([*spec.notes, *(() if verdict else self._left_out())]),
             "status": verdict.status if verdict else "planned",
             "reason": verdict.reason if verdict else None,
         }
@@ -228,6 +229,8 @@ def _verdict(spec: ModelSpec, place: Place, precision: str, route: Route) -> Ver
         return Verdict("skipped", reason)
     if error := runtime.error or place.installed.error:
         reason = f"{backend} is broken in runtime '{runtime.name}' of {device.host}: {error}"
+        return Verdict("failed", reason, Fault.DEVICE)
+    if reason := why_too_old(device, runtime, backend):
         return Verdict("failed", reason, Fault.DEVICE)
     judged = route.computes if precision == "best" or device.kind == "dla" else precision
     reason = (

@@ -9,6 +9,7 @@ from harness.plan.model import Model
 from inventory.devices import Device, Installed
 
 _FLAGS = {"fp16": ("FP16",), "bf16": ("BF16",), "int8": ("INT8", "FP16"), "fp8": ("FP8", "FP16")}
+_ALL_BUT_A_STEM = 0.85
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def choose_route(model: Model, precision: str, device: Device, installed: Instal
         if not flags and route.name in ("original graph", "own file"):
             route = replace(route, flags=(), flagless=True)
         elif flags and precision not in ("fp32", "tf32"):
-            route = _with_flags(model, precision, flags)
+            route = _with_flags(model, precision, device, flags)
     if device.kind == "dla" and route.flags:
         if route.computes == "int8" and not route.calibrator:
             reason = "before TensorRT 11 a DLA takes no Q/DQ graph; give the fp32 file to calibrate"
@@ -49,18 +50,31 @@ def choose_route(model: Model, precision: str, device: Device, installed: Instal
     return route
 
 
-def _with_flags(model: Model, precision: str, flags: tuple[str, ...]) -> Route:
-    """Exactly these, on the file as it is, as trtexec would build it."""
+def _with_flags(model: Model, precision: str, device: Device, flags: tuple[str, ...]) -> Route:
+    """Exactly these, as trtexec would set them."""
     stored = model.own_files.get(precision, model.facts).precision
     if stored in QUANTIZED:
         return Route("Q/DQ file, builder flags", stored, flags=flags)
     if "INT8" in flags:
-        name = "calibration cache" if model.calibration_cache else "calibrator"
-        return Route(f"builder flags, {name}", "int8", flags=flags, calibrator=True)
+        return _with_int8(model, precision, device, flags)
     narrow = [flag.lower() for flag in flags if flag != "FP8"]
     if not narrow or precision == "fp8":
         return Route("none", precision, skip="the FP8 flag needs a file with fp8 Q/DQ nodes")
     return Route("builder flags", min(narrow), flags=flags)
+
+
+def _with_int8(model: Model, precision: str, device: Device, flags: tuple[str, ...]) -> Route:
+    """TensorRT's calibration leaves a transformer's products unquantized, where it works at all."""
+    facts = model.facts
+    if model.calibration_cache:
+        return Route("builder flags, calibration cache", "int8", flags=flags, calibrator=True)
+    # A DLA takes no Q/DQ graph, and ours are calibrated on a CPU, which runs no plugin.
+    if device.kind != "dla" and not facts.has_plugins:
+        if precision == "best" and facts.transformer_share > _ALL_BUT_A_STEM and "FP16" in flags:
+            return Route("builder flags", "fp16", flags=tuple(f for f in flags if f != "INT8"))
+        if precision != "best" and (facts.transformer_share > 0.5 or model.spec.route == "graph"):
+            return Route("builder flags, int8 Q/DQ graph", "int8", convert=True, flags=flags)
+    return Route("builder flags, calibrator", "int8", flags=flags, calibrator=True)
 
 
 def _usual_route(model: Model, precision: str, device: Device, installed: Installed) -> Route:
@@ -72,7 +86,9 @@ def _usual_route(model: Model, precision: str, device: Device, installed: Instal
     stored = (own or model.facts).precision
 
     def untouched(name: str, computes: str) -> Route:
-        return Route(name, computes, flags=_FLAGS.get(stored, ()) if weak_only else ())
+        # Strong types would keep all around a Q/DQ file's int8 layers in fp32, as 8 does not.
+        by_flags = weak_only or (stored == "int8" and has_flags and model.spec.route == "auto")
+        return Route(name, computes, flags=_FLAGS.get(stored, ()) if by_flags else ())
 
     if precision == "tf32" and not model.spec.builder.tf32:
         return Route("none", precision, skip="`builder.tf32` is off")
@@ -94,7 +110,7 @@ def _usual_route(model: Model, precision: str, device: Device, installed: Instal
             flags = tuple(flag for flag in has if has[flag] and f"flag_{flag}" in features)
             if "INT8" not in flags:
                 return Route("builder flags", "fp16", flags=flags)
-            return Route("builder flags, calibrator", "int8", flags=flags, calibrator=True)
+            return _with_int8(model, precision, device, flags)
         if device.kind == "cpu":
             return Route("original graph", "fp32")
         precision = "fp16"
@@ -103,8 +119,7 @@ def _usual_route(model: Model, precision: str, device: Device, installed: Instal
     if has_flags and precision != "fp8" and (weak_only or model.spec.route == "auto"):
         if precision != "int8":
             return Route("builder flags", precision, flags=_FLAGS[precision])
-        name = "calibration cache" if model.calibration_cache else "calibrator"
-        return Route(f"builder flags, {name}", precision, flags=_FLAGS[precision], calibrator=True)
+        return _with_int8(model, precision, device, _FLAGS[precision])
     if precision == "int8" and model.calibration_cache:
         reason = (
             "a calibration cache needs the builder flags of TensorRT 8 or 10; "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
+import textwrap
 import time
 from collections import Counter, deque
 from collections.abc import Mapping
@@ -142,7 +143,8 @@ class Dispatcher:
         alone = shapes_to_try_alone(evidence)
         for retry in alone:
             reason = evidence.found.verdicts[retry.measurements[0].series].reason
-            note = f"tried alone, because the auto range failed: {reason[:200]}"
+            brief = textwrap.shorten(reason, 300, placeholder=" ...")
+            note = f"tried alone, because the auto range failed: {brief}"
             self._queues[group].appendleft(
                 Evidence(retry, evidence.files, found=Findings(notes=[note]))
             )

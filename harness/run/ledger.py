@@ -199,6 +199,23 @@ def _settings_columns(job: PlannedJob) -> Row:
     }
     return {
         "builder": None if model.engine else json.dumps({**builder, "flags": job.route.flags}),
+        "built_with": _planned_build(job),
         "timing": json.dumps({"preset": spec.timing.preset, **asdict(spec.timing.budget())}),
         "model_files": json.dumps(files, default=str),
     }
+
+
+def _planned_build(job: PlannedJob) -> str | None:
+    """What a build that fails was told. One that succeeds reports it exactly."""
+    place, spec = job.places[0], job.model.spec
+    if place.backend != "tensorrt" or spec.engine:
+        return None
+    pinned = dict.fromkeys(job.model.unquantized_nodes if job.route.calibrator else (), "fp16")
+    pinned |= dict.fromkeys(job.model.fp32_nodes, "fp32") | spec.builder.layer_precisions
+    return json.dumps(
+        {
+            "weakly_typed": job.route.weakly_typed,
+            "pinned": pinned if job.route.weakly_typed else {},
+            "direct_io": place.device.kind == "dla" and not spec.builder.gpu_fallback,
+        }
+    )

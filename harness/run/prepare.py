@@ -114,7 +114,7 @@ class Preparer:
             calibration = self._once(("calibration", model), lambda: self._calibration(model))
             calibrated_on = "samples" if model.feeder.calibration_rows else "generated"
         if route.convert:
-            key = ("converted", model, graph.digest, route.computes)
+            key = ("converted", model, graph.digest, route.computes, route.weakly_typed)
             graph = self._once(key, lambda: self._converted(job, graph, calibration))
         cases = {}
         for measurement in job.measurements:
@@ -156,7 +156,9 @@ class Preparer:
     def _converted(self, job: PlannedJob, source: Bundle, calibration: Bundle | None) -> Bundle:
         model, precision = job.model, job.route.computes
         unquantized = model.unquantized_nodes if calibration else ()
-        conversion = convert.Conversion(precision, model.fp32_nodes, unquantized)
+        conversion = convert.Conversion(
+            precision, model.fp32_nodes, unquantized, job.route.weakly_typed
+        )
 
         def make(folder: Path) -> Facts:
             self._announce(f"Converting {model.spec.name} to {precision}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from agents.sequence import Build, Findings
 from harness.run.accuracy import Standard, judge
 from harness.run.explain import explain
 from harness.run.figures import figures
+from results.notes import join_notes, split_notes
 from results.schema import Row
 from results.shapes import format_spec
 from results.store import Store
@@ -80,13 +82,15 @@ def _row(planned: Row, ending: Ending) -> Row:
     engine, checked = first.facts, first.checks.get(series, {})
     row: Row = planned | {key: engine.get(key) for key in _ENGINE_FACTS} | _as_bound(checked)
     row |= {"engine_hash": engine.get("engine"), "graph_hash": basis and basis.graph_hash}
+    if built_with := engine.get("built_with"):
+        row["built_with"] = json.dumps(built_with)
     if row["backend"] != "tensorrt":  # There is no engine file, so the graph stands for it.
         row["engine_hash"] = row["engine_hash"] and row["graph_hash"]
-    notes = [planned["notes"], *found.notes, engine.get("remark")]
+    notes = [*split_notes(planned["notes"]), *found.notes, engine.get("remark")]
     if verdict := found.verdicts.get(series):
         fault = verdict.fault and verdict.fault.value
         row |= {"status": verdict.status, "reason": verdict.reason, "fault": fault}
-        return row | {"notes": "; ".join(filter(None, notes)) or None}
+        return row | {"notes": join_notes(notes)}
 
     assert basis
     # Each build is another engine, and any one of them can be wrong.
@@ -94,7 +98,8 @@ def _row(planned: Row, ending: Ending) -> Row:
     judgement = next((each for each in judgements if each.failure), judgements[0])
     row |= figures(row, found)
     row["conditions"], explanations = explain(row, found)
-    share, remark = _precision_share(basis.computes, row["kind"], engine.get("matrix_types", {}))
+    types = checked.get("matrix_types") or engine.get("matrix_types", {})
+    share, remark = _precision_share(basis.computes, row["kind"], types)
     notes += [*remark, *judgement.notes, *explanations]
     if basis.calibrated_on == "generated":
         notes.append("calibrated on generated data, so good for timing only")
@@ -102,7 +107,7 @@ def _row(planned: Row, ending: Ending) -> Row:
         **judgement.columns,
         "status": "inaccurate" if judgement.failure else "ok",
         "reason": judgement.failure,
-        "notes": "; ".join(filter(None, notes)) or None,
+        "notes": join_notes(notes),
         "precision_share": share,
         "input_data": basis.input_data[series],
         "calibration": basis.calibrated_on,
@@ -141,7 +146,7 @@ def _sum_modules(rows: list[Row]) -> None:
         for row in members:
             if wrong:
                 note = f"the module's throughput is not summed, as {wrong} is inaccurate"
-                row["notes"] = "; ".join(filter(None, (row["notes"], note)))
+                row["notes"] = join_notes([*split_notes(row["notes"]), note])
             else:
                 row["module_samples_per_s"] = sum(each["samples_per_s"] for each in members)
 
@@ -150,8 +155,7 @@ def _precision_share(
     asked: str, kind: str, counts: dict[str, int]
 ) -> tuple[float | None, list[str]]:
     """The share of the convolution and matrix layers that ran at the asked precision."""
-    # On a DLA, the inspector lists only the layers that fell back.
-    if not counts or "unknown" in counts or asked in ("4-bit", "unknown") or kind == "dla":
+    if not counts or "unknown" in counts or asked in ("4-bit", "unknown"):
         return None, [_FP16_ON_A_CPU] * (kind == "cpu" and asked == "fp16")
     # Backends tell the type of a layer's tensors, and TF32's are fp32.
     matched = counts.get("fp32" if asked == "tf32" else asked, 0)

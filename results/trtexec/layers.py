@@ -7,10 +7,10 @@ import re
 from collections import defaultdict, deque
 from typing import Any
 
+from agents.worker.placement import is_subgraph
 from results.schema import Row
 from results.trtexec.exports import tensors
 from results.trtexec.pairing import Bundle
-from results.trtexec.placement import is_subgraph
 
 _TYPES = {
     "fp8": "fp8|e4m3",
@@ -51,9 +51,9 @@ def dla_columns(bundle: Bundle, layers: list[Row]) -> Row:
     on_dla = sum(layer["ran_on"] == "dla" for layer in layers)
     if not log or log.dla_core is None:
         return {"dla_subgraphs": on_dla} if on_dla else {}
-    if placement := log.placement:
+    if (placement := log.placement) and placement.subgraphs is not None:
         return {
-            "dla_subgraphs": None if placement.subgraphs is None else len(placement.subgraphs),
+            "dla_subgraphs": len(placement.subgraphs),
             "dla_layers": None
             if placement.lists_subgraphs and placement.dla
             else len(placement.dla),
@@ -82,13 +82,15 @@ def _ran_on(name: str, operator: Any, bundle: Bundle) -> str | None:
         return "dla"
     if log and log.dla_core is not None and (log.major or 0) >= 11 and not operator:
         # How this version names a DLA's layers is not established, so only its lists count.
-        return "dla" if log.placement and name in log.placement.dla else None
+        return "dla" if log.placement and name in (log.placement.subgraphs or ()) else None
     if not is_subgraph(name) or str(operator).lower() == "myelin":
         return "gpu"
     if log and log.placement:
         if any(each.endswith(name) for each in log.placement.gpu):
             return "gpu"
-        return "dla" if log.placement.dla else "gpu"
+        if log.placement.subgraphs is None:
+            return None
+        return "dla" if log.placement.subgraphs else "gpu"
     if not log or not (log.command or "DLACore" in log.fields) or log.dla_core is not None:
         return None
     # A loaded engine uses the DLA if it was built to, whatever this run's flags.

@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from agents.worker.placement import Placement, read_placement
 from results.errors import ResultsError
 from results.shapes import Shape, parse_shape, parse_spec
 from results.trtexec.figures import NUMBER, Profile, Summary, read_profile, read_summary
-from results.trtexec.placement import Placement, read_placement
 from results.trtexec.transcript import BANNER, Line, Transcript
 
 Shapes = dict[str, Shape]
@@ -99,7 +99,7 @@ def read_log(transcript: Transcript) -> Log:
         _ranges(lines, flags),
         read_summary(lines),
         read_profile(lines),
-        read_placement(lines),
+        read_placement([line.text for line in lines]),
     )
 
 

@@ -37,7 +37,7 @@ def _of_dla(log: Log, row: Row) -> Iterator[str]:
         return
     if row.get("dla_subgraphs") == 0:
         yield f"DLA core {log.dla_core} was asked for, but every layer ran on the GPU"
-    elif log.placement or row.get("dla_subgraphs"):
+    elif row.get("dla_subgraphs"):
         return
     elif log.engine:
         yield "the log does not show how much of the loaded engine runs on the DLA"
@@ -52,7 +52,7 @@ def _of_timing(log: Log, row: Row) -> Iterator[str]:
     if log.passed is None:
         yield "the log has no closing PASSED line"
     if errors := causes(log.lines):
-        yield f"the log holds an error: {errors[0].replace('; ', ', ')}"
+        yield f"the log holds an error: {errors[0]}"
     if row.get("median_ms") is None:
         return
     if timing.get("profiler"):

@@ -85,4 +85,4 @@ def causes(lines: Sequence[Line]) -> list[str]:
 
 def _after(log: Log) -> str:
     last = next((x.text for x in reversed(log.lines) if x.level == "I" and x.text), None)
-    return f" after '{last[:100]}'" if last else ""
+    return f" after '{textwrap.shorten(last[:2000], 100, placeholder=' ...')}'" if last else ""

@@ -55,8 +55,8 @@ def reproduce(row: Row, rows: Sequence[Row], store: str) -> Command:
 
     version, rtx = release(row["backend_version"]), row["backend_version"].endswith("-rtx")
     command = Command(["tensorrt_rtx" if rtx else "trtexec"])
-    builder, timing, files = (
-        json.loads(row[c] or "{}") for c in ("builder", "timing", "model_files")
+    builder, built, timing, files = (
+        json.loads(row[c] or "{}") for c in ("builder", "built_with", "timing", "model_files")
     )
     if files.get("engine"):
         command.add("loadEngine", files["engine"])
@@ -66,12 +66,13 @@ def reproduce(row: Row, rows: Sequence[Row], store: str) -> Command:
     else:
         _model(command, row, files, store)
         _shapes(command, row, rows, version)
-        _precision(command, row, builder, version)
+        _precision(command, row, builder, built, version)
         _builder(command, builder, version)
         command.add("timingCacheFile", files.get("timing_cache") or builder.get("timing_cache"))
-    if core := re.search(r"/dla(\d+)$", row["device"] or ""):
-        command.add("useDLACore", core[1])
-        command.add("allowGPUFallback", bool(builder.get("gpu_fallback")))
+    if _dla_core(row):
+        command.add("useDLACore", _dla_core(row))
+        if not files.get("engine"):
+            _dla(command, builder, built, version)
     for plugin in files.get("plugins") or ():
         command.add("plugins" if version < (8, 6) else "staticPlugins", plugin)
     if built_only:
@@ -84,6 +85,20 @@ def reproduce(row: Row, rows: Sequence[Row], store: str) -> Command:
     return command
 
 
+def timing_arguments(row: Row) -> list[str]:
+    """For trtexec to time the row's own engine, of one profile, as the row was timed."""
+    command = Command()
+    _timed_shapes(command, row)
+    command.add("useDLACore", _dla_core(row))
+    _launching(command, row["cuda_graph"], release(row["backend_version"]), rtx=False)
+    return command.words
+
+
+def _dla_core(row: Row) -> str | None:
+    found = re.search(r"/dla(\d+)$", row["device"] or "")
+    return found[1] if found else None
+
+
 def _model(command: Command, row: Row, files: dict[str, Any], store: str) -> None:
     route = row["precision_route"] or ""
     folder = f"export-{(row['engine_hash'] or row['measurement_id'])[:8]}"
@@ -91,7 +106,7 @@ def _model(command: Command, row: Row, files: dict[str, Any], store: str) -> Non
     if not model or (route.endswith("graph") and route != "original graph"):
         model = f"{folder}/model.onnx"
         exported.append(model)
-    if "calibrat" in route and not (cache and "cache" in route):
+    if "calibrat" in route and not cache:
         cache = f"{folder}/calibration.cache"
         exported.append(cache)
     command.add("onnx", model)
@@ -123,6 +138,10 @@ def _shapes(command: Command, row: Row, rows: Sequence[Row], version: tuple[int,
         for end, spec in zip(_ENDS, ends, strict=True):
             command.add(f"{end}Shapes", spec)
     command.add("useProfile", profiles.index(ranges(row)) if len(profiles) > 1 else None)
+    _timed_shapes(command, row)
+
+
+def _timed_shapes(command: Command, row: Row) -> None:
     # trtexec refuses a shape for a static model.
     dynamic = parse_spec(row["opt_shapes"] or "")
     shapes = parse_spec(row["shapes"] or "")
@@ -130,7 +149,11 @@ def _shapes(command: Command, row: Row, rows: Sequence[Row], version: tuple[int,
 
 
 def _precision(
-    command: Command, row: Row, builder: dict[str, Any], version: tuple[int, int]
+    command: Command,
+    row: Row,
+    builder: dict[str, Any],
+    built: dict[str, Any],
+    version: tuple[int, int],
 ) -> None:
     flags = builder.get("flags")
     if flags is None:
@@ -139,11 +162,26 @@ def _precision(
     flags = [flag for flag in flags if flag in _PRECISION_FLAGS and version < (11, 0)]
     for flag in flags:
         command.add(flag.lower())
-    command.add("stronglyTyped", not flags and version[0] == 10)
+    weakly_typed = built.get("weakly_typed", flags or builder.get("precision_flags") == [])
+    command.add("stronglyTyped", not weakly_typed and version[0] in (9, 10))
     command.add("noTF32", row["precision"] == "fp32" or builder.get("tf32") is False)
-    if flags and (pinned := builder.get("layer_precisions")):
+    if weakly_typed and (pinned := built.get("pinned", builder.get("layer_precisions"))):
         command.add("precisionConstraints", builder.get("precision_constraints", "obey"))
-        command.add("layerPrecisions", ",".join(f"{name}:{kind}" for name, kind in pinned.items()))
+        command.add("layerPrecisions", ",".join(f"{_name(n)}:{p}" for n, p in pinned.items()))
+
+
+def _dla(
+    command: Command, builder: dict[str, Any], built: dict[str, Any], version: tuple[int, int]
+) -> None:
+    # Without this flag, trtexec would not let the GPU convert the inputs and outputs either.
+    command.add("allowGPUFallback", not built.get("direct_io"))
+    command.add("adjustForDLA", version >= (11, 0))
+    if not built.get("direct_io") and not builder.get("gpu_fallback"):
+        command.remarks.append("no layer fell back: the GPU only converts inputs and outputs")
+    if not built and version < (11, 0):
+        command.remarks.append(
+            "trtexec prefers precision constraints, and this row's build did not"
+        )
 
 
 def _builder(command: Command, builder: dict[str, Any], version: tuple[int, int]) -> None:
@@ -173,12 +211,7 @@ def _timing(
     command: Command, row: Row, timing: dict[str, Any], version: tuple[int, int], rtx: bool
 ) -> None:
     graph = timing.get("cuda_graph", True) if row["cuda_graph"] is None else row["cuda_graph"]
-    if version < (11, 0):
-        command.add("useCudaGraph", bool(graph))
-        command.add("noDataTransfers")
-        command.add("useSpinWait")
-    elif not graph:
-        command.add(*(("rtxCudaGraphStrategy", "disable") if rtx else ("noCudaGraph", True)))
+    _launching(command, bool(graph), version, rtx)
     if rtx:
         command.remarks.append(
             "if the options that it prints show data transfers on, add --noDataTransfers "
@@ -202,6 +235,15 @@ def _timing(
             "trtexec cannot empty the L2 cache before each inference as this row did, "
             "so it may be faster"
         )
+
+
+def _launching(command: Command, graph: bool, version: tuple[int, int], rtx: bool) -> None:
+    if version < (11, 0):
+        command.add("useCudaGraph", graph)
+        command.add("noDataTransfers")
+        command.add("useSpinWait")
+    elif not graph:
+        command.add(*(("rtxCudaGraphStrategy", "disable") if rtx else ("noCudaGraph", True)))
 
 
 def _conditions(command: Command, row: Row) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from results.chips import names_no_model
+from results.notes import join_notes
 from results.schema import Row
 from results.shapes import format_spec
 from results.statistics import latency_columns, supports_percentile
@@ -63,7 +64,7 @@ def imported(bundle: Bundle, file: str, origin: str, given: Mapping[str, str]) -
     stated = dict(row)
     row |= _believable(given, row.get("device_model"))
     row |= _device(row, log, origin)
-    row["notes"] = "; ".join(notes_of(bundle, row, stated, given)) or None
+    row["notes"] = join_notes(notes_of(bundle, row, stated, given))
     series = ("model", "device", "device_model", "power_mode", "precision", "shapes", "batch")
     vague = bundle.lead.digest if None in (row["shapes"], row.get("precision")) else ""
     row["series_id"] = digest([json.dumps([row.get(key) for key in series]), vague])

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from agents.worker.placement import tells_placement
 from results.errors import ResultsError
 from results.trtexec.text import digest
 from results.trtexec.wrapping import unwrapped
@@ -26,7 +27,6 @@ _ONCE = re.compile(
 )
 # These mark a run too, but the help or a plugin may repeat them after its opening banner.
 _EARLY = ("=== Model Options ===", "TensorRT version:")
-_WORTH_KEEPING = re.compile(r"\[(?:Dla|Gpu)Layer\]|Layers [Rr]unning on|Engine Layer Information")
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,8 +88,8 @@ def _lines(text: str) -> Iterator[Line]:
         elif tag := _TAG.search(raw, 0, 200):
             while later := _TAG.match(raw, tag.end()):  # A message with no text leaves its tag.
                 tag = later
-            if tag["level"] != "V" or _WORTH_KEEPING.search(raw):
-                message = raw[tag.end() :].strip().removeprefix("[TRT]").lstrip()
+            message = raw[tag.end() :].strip().removeprefix("[TRT]").lstrip()
+            if tag["level"] != "V" or tells_placement(message) or "Engine Layer Info" in message:
                 yield Line(tag["level"], message, tag["time"], raw)
         elif raw.strip():
             yield Line("", raw.strip(), None, raw)

@@ -135,3 +135,50 @@ def test_what_trtexec_cannot_repeat_is_said(cli):
     assert commands == ["trtexec --onnx=m.onnx --noTF32"]
     for said in ("adaptive warm-up and duration", "L2 cache", "3 builds", "cannot pace"):
         assert said in comments
+
+
+def built_with(weakly_typed=True, pinned=None, direct_io=False):
+    return json.dumps(
+        {"weakly_typed": weakly_typed, "pinned": pinned or {}, "direct_io": direct_io}
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"built_with": built_with(), "precision": "as-is"}, ""),
+        ({"builder": {"precision_flags": []}, "precision": "as-is"}, ""),
+        ({"version": "9.3.0", "precision": "as-is"}, " --stronglyTyped"),
+        (
+            {"flags": ["FP16"], "built_with": built_with(pinned={"/head/Add": "fp32"})},
+            " --fp16 --precisionConstraints=obey --layerPrecisions=/head/Add:fp32",
+        ),
+        (
+            {
+                "flags": ["FP16", "INT8"],
+                "precision": "best",
+                "precision_route": "builder flags, calibrator",
+                "files": {"calibration_cache": "my.cache"},
+            },
+            " --calib=my.cache --fp16 --int8",
+        ),
+        (
+            {"flags": ["FP16"], "device": "a/dla0", "built_with": built_with(direct_io=True)},
+            " --fp16 --useDLACore=0",
+        ),
+        (
+            {"flags": ["FP16"], "device": "a/dla0", "built_with": built_with()},
+            " --fp16 --useDLACore=0 --allowGPUFallback",
+        ),
+        (
+            {"version": "11.4.1", "device": "a/dla0", "built_with": built_with(False, {}, True)},
+            " --useDLACore=0 --adjustForDLA",
+        ),
+    ],
+)
+def test_the_command_builds_the_engine_that_the_row_had(cli, given, expected):
+    [command] = script(cli, measured(**{"precision": "fp16", **given}))[0]
+    assert (
+        command.removesuffix(f" {LOOP}").removesuffix(f" {OURS}")
+        == f"trtexec --onnx=m.onnx{expected}"
+    )

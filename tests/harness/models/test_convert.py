@@ -6,6 +6,7 @@ from onnx.reference import ReferenceEvaluator
 
 from agents.worker import tensors
 from agents.worker.errors import output_errors
+from harness.models.builtin import write_detector
 from harness.models.convert import Conversion, convert
 from harness.models.onnx_file import load_skeleton
 from harness.models.reference import cpu_session
@@ -168,3 +169,25 @@ def test_external_weights_need_not_state_their_length(tmp_path, code, size):
     (tmp_path / "packed.bin").write_bytes(bytes(range(size)))
     skeleton = load_skeleton(tmp_path / "m.onnx")
     assert skeleton.model.graph.initializer[-1].raw_data == bytes(range(size))
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_a_plugin_in_the_default_domain_is_left_as_it_is(tmp_path, precision):
+    source = write_detector(tmp_path / "m.onnx")
+    (tmp_path / "out").mkdir()
+    before, after = (
+        onnx.load(source),
+        onnx.load(convert(source, Conversion(precision), None, tmp_path / "out")),
+    )
+    assert after.graph.node[-1] == before.graph.node[-1]
+    assert after.opset_import == before.opset_import
+    assert "Cast" in [node.op_type for node in after.graph.node]
+
+
+def test_a_graph_for_builder_flags_keeps_its_types_and_its_opset(converted, tmp_path):
+    model = converted(models.dense(tmp_path / "m.onnx", opset=13), "int8", for_flags=True)
+    assert model.opset_import[0].version == 13
+    assert {value.type.tensor_type.elem_type for value in model.graph.value_info} == {
+        TensorProto.FLOAT,
+        TensorProto.INT8,
+    }

@@ -139,7 +139,9 @@ def test_a_dla_lists_subgraphs_or_layers_by_version():
         return one(log(DLA, *body, summary()), *columns)
 
     assert counts(placed(["{a...b}", "{c}"], ["d"])) == ("imported/dla1", 2, None, 1)
-    assert counts(placed("abc", "d")) == ("imported/dla1", None, 3, 1)
+    assert counts(placed("abc", "d")) == ("imported/dla1", None, None, None)  # Only candidates.
+    accepted = info("[TRT] {ForeignNode[a...b]} successfully offloaded to DLA.", level="V")
+    assert counts(placed("abc", "d"), accepted) == ("imported/dla1", 1, 2, 2)
     assert counts(placed("abc", "d"), ["Layer(DLA): {a...c}, Tactic: 3"])[1] == 1
     old = (
         "--- Layers running on DLA: ",
@@ -151,7 +153,12 @@ def test_a_dla_lists_subgraphs_or_layers_by_version():
     assert counts() == ("imported/dla1", None, None, None)
 
 
-@pytest.mark.parametrize("proof", [placed([], ["MYELIN: {a}"]), table({"a": 1.0})])
+NONE_ACCEPTED = info("[TRT] \tNumber of DLA node candidates offloaded : 0 out of 1", level="V")
+
+
+@pytest.mark.parametrize(
+    "proof", [placed([], ["MYELIN: {a}"]), table({"a": 1.0}), placed("ab", "c") + NONE_ACCEPTED]
+)
 def test_a_run_that_fell_back_entirely_is_no_dla_result(proof):
     row = one(log(DLA, proof, summary()))
     assert (row["kind"], row["device"]) == ("gpu", "imported/gpu0")
