@@ -47,12 +47,12 @@ def calling(model: Any, forward: Any) -> Any:
     return Wrapper()
 
 
-def resnet50(path: Path, pretrained: bool, heavier: bool = False) -> None:
+def resnet(depth: int, path: Path, pretrained: bool, heavier: bool = False) -> None:
     import timm
     import torch
 
     # timm starts each block's last scale at zero, which would let a builder drop the block.
-    model = timm.create_model("resnet50.a1_in1k", pretrained=pretrained, zero_init_last=False)
+    model = timm.create_model(f"resnet{depth}.a1_in1k", pretrained=pretrained, zero_init_last=False)
     if heavier:  # One convolution goes from 3x3 to 9x9, which adds 22% to the model's arithmetic.
         model.layer3[1].conv2 = torch.nn.Conv2d(256, 256, 9, padding=4, bias=False)
     if not pretrained:
@@ -122,8 +122,9 @@ def published(repository: str, file: str) -> Any:
 
 
 MODELS = {
-    "resnet50": resnet50,
-    "resnet50-heavier": functools.partial(resnet50, heavier=True),
+    "resnet18": functools.partial(resnet, 18),
+    "resnet50": functools.partial(resnet, 50),
+    "resnet50-heavier": functools.partial(resnet, 50, heavier=True),
     "bert": bert,
     "vit": vit,
     "detr": detr,
@@ -138,7 +139,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="+", choices=MODELS)
     parser.add_argument(
-        "--random-weights", action="store_true", help="resnet50 and bert, with no download"
+        "--random-weights", action="store_true", help="ResNets and BERT, with no download"
     )
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)

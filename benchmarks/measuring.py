@@ -28,7 +28,7 @@ from harness.run.prepare import Preparer
 PATIENCE_S = 900
 
 
-def parse_options(description: str | None, batches: Sequence[int], **more: float) -> Any:
+def parse_options(description: str | None, batches: Sequence[int], **more: float | str) -> Any:
     """The defaults are those of the stated figures. The options allow a trial on a CPU."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("model", type=Path)
