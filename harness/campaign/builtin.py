@@ -1,4 +1,4 @@
-"""The campaigns behind `demo` and `doctor`."""
+"""The campaign behind `demo`."""
 
 from __future__ import annotations
 
@@ -23,18 +23,5 @@ def demo_campaign(model: Path, devices: list[str] | None) -> Campaign:
         "precisions": ["fp32", "fp16"],
         "devices": devices,
         "timing": {"warmup_s": 0.03, "seconds": 0.15, "limit_s": 0, "max_repeats": 0},
-    }
-    return validate(raw, model.parent, {("devices",): "--devices"})
-
-
-def doctor_campaign(model: Path, devices: list[str] | None) -> Campaign:
-    raw = {
-        "name": "doctor",
-        "models": {"path": model, "dims": {"batch": 2}},
-        "precisions": ["fp32"],
-        "backends": ["tensorrt", "onnxruntime"],
-        "runtimes": ["*"],
-        "devices": devices or ["kind=*"],
-        "timing": {"warmup_s": 0.02, "seconds": 0.05, "passes": 2},
     }
     return validate(raw, model.parent, {("devices",): "--devices"})

@@ -50,7 +50,11 @@ EXAMPLES: dict[str, tuple[str, ...]] = {
     "merge": ("merge gpu-store cpu-store --store all", "merge nightly --store s3://perf/trtfleet"),
     "export": ("export --out probe", "export campaign.yaml --host probe/host.json --out jobs"),
     "devices": ("devices --devices kind=gpu", "devices --address lab-head:6379 --fleet fleet.yaml"),
-    "doctor": ("doctor", "doctor --runtime trt10=/opt/trt10/bin/python"),
+    "doctor": (
+        "doctor",
+        "doctor --runtime trt10=/opt/trt10/bin/python",
+        "doctor --thorough --out doctor.json",
+    ),
     "import": ("import logs/ --device-model 'Jetson AGX Orin' --power-mode MAXN",),
     "head": ("head start", "head status"),
     "head start": ("head start", "head start --foreground --address lab-head:6379"),

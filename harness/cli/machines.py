@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import tempfile
+import functools
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from harness.cli import options as o
-from harness.cli.campaigns import exit_as, measured_rows, where
+from harness.cli.campaigns import measured_rows, where
+from harness.errors import InputError
 
 if TYPE_CHECKING:
     from inventory.devices import Device, Host
-
-_INSTALL_ADVICE = (
-    "has no GPU backend. Install trtfleet with its `tensorrt` extra (`rtx` for TensorRT-RTX), or "
-    "name a Python that has TensorRT or onnxruntime-gpu with --runtime NAME=PYTHON"
-)
 
 
 def devices(
@@ -45,31 +42,41 @@ def devices(
 
 
 def doctor(
+    thorough: Annotated[
+        bool,
+        typer.Option(
+            "--thorough", help="Try each precision route, several profiles and a plugin too."
+        ),
+    ] = False,
+    trtexec: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="The hosts' trtexec, if not on PATH or JetPack's."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a record for a bug report, as JSON.")
+    ] = None,
     selectors: o.Devices = None,
     address: o.Address = None,
     runtime: o.Runtimes = None,
     output: o.Output = o.Format.TABLE,
 ) -> None:
-    """Build, run and check a small model on every device."""
-    from harness.campaign.builtin import doctor_campaign
+    """Build, run and check a small model on every device, and let trtexec time it too."""
     from harness.cli.output import emit, say
-    from harness.models.builtin import write_convnet
+    from harness.doctor.examine import examine
+    from harness.doctor.record import record_text
 
-    with tempfile.TemporaryDirectory() as folder:
-        campaign = doctor_campaign(write_convnet(Path(folder) / "convnet.onnx"), selectors or None)
-        rows = measured_rows(campaign, Path(folder) / "store", where(address, runtime))
-        for row in rows:
-            if row["status"] == "failed" and row["log"]:
-                lines = (Path(folder) / "store" / row["log"]).read_text().splitlines()
-                say("\n".join([f"The end of the log of {row['device']}:", *lines[-12:]]))
-    shown = [row for row in rows if (row["kind"], row["backend"]) != ("cpu", "tensorrt")]
-    columns = ["device", "runtime", "backend", "backend_version", "status", "reason"]
-    kept = [*columns, "device_model", "median_ms", "accuracy"]
-    emit([{key: row[key] for key in kept} for row in shown], output, columns)
-    for device in dict.fromkeys(row["device"] for row in shown):
-        if all(row["status"] == "skipped" for row in shown if row["device"] == device):
-            say(f"{device} {_INSTALL_ADVICE}")
-    raise exit_as(rows)
+    if out and (out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK)):
+        raise InputError(f"--out: {out} cannot be written. Name a file in a folder of yours")
+    measure = functools.partial(measured_rows, hosts=where(address, runtime))
+    found = examine(measure, selectors or None, address, thorough, trtexec)
+    if out:
+        out.write_text(record_text(found))
+    checks = ["check", "precision", "batch"] if thorough else []
+    columns = ["device", "runtime", "backend", "backend_version", *checks, "status"]
+    emit(found.findings, output, [*columns, "median_ms", "trtexec_ms", "reason"])
+    for remark in found.remarks:
+        say(remark)
+    raise typer.Exit(not found.passed)
 
 
 def _described(host: Host, device: Device, listed: bool) -> dict[str, Any]:

@@ -1,0 +1,59 @@
+import json
+import os
+import socket
+
+import pytest
+
+from harness.doctor.examine import Examination
+from harness.doctor.record import record_text
+from tests.commands import FAKES, fake_gpu, fake_runtime, pick, trtfleet, with_gpus
+
+TRTEXEC = FAKES.with_name("trtexec")
+
+
+def test_a_thorough_doctor_covers_each_route_and_sets_trtexecs_median_beside_ours(tmp_path):
+    env = with_gpus(fake_gpu(), tensorrt="8.6.0")
+    flags = ("--thorough", "--trtexec", TRTEXEC, "--out", "record.json", "--format", "json")
+    result = trtfleet("doctor", *flags, env=env, cwd=tmp_path)
+    assert result.status == 0, result.out
+    passed = pick(result.rows, status="ok", backend="tensorrt")
+    assert {row["precision_route"] for row in passed} == {
+        *("original graph", "own file", "prebuilt engine", "builder flags"),
+        *(f"builder flags, {x}" for x in ("calibrator", "calibration cache", "int8 Q/DQ graph")),
+    }
+    assert {"plugin", "several profiles", "transformer"} < {row["check"] for row in passed}
+    [basic] = pick(passed, check="basic")
+    assert (basic["trtexec_ms"], basic["trtexec_version"]) == (2, "8.6.0")
+    assert f"{basic['median_ms'] / 2:.2f} times trtexec's" in result.err
+    text = (tmp_path / "record.json").read_text()
+    record = json.loads(text)
+    assert (record["passed"], len(record["checks"])) == (True, len(result.rows))
+    assert pick(record["checks"], backend="tensorrt")[0]["backend_version"] == "8.6.0"
+    assert f"{socket.gethostname()}/" not in text and "GPU-" not in text
+
+
+def test_a_trtexec_on_the_path_times_only_the_engines_of_its_own_version(tmp_path):
+    env = with_gpus(fake_gpu(), tensorrt="8.6.0")
+    env["PATH"] = f"{TRTEXEC.parent}:{os.environ['PATH']}"
+    flags = ("--runtime", f"new={fake_runtime(tmp_path, '10.3.0')}", "--devices", "kind=gpu")
+    result = trtfleet("doctor", *flags, "--format", "json", env=env, cwd=tmp_path)
+    same, other = pick(result.rows, backend="tensorrt")
+    assert (result.status, same["trtexec_ms"], other["trtexec_ms"]) == (0, 2, None)
+    assert other["reason"] == "trtexec 8.6.0 cannot load an engine of 10.3.0"
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [(("--trtexec", "."), "is not a program"), (("--out", "no/such.json"), "cannot be written")],
+)
+def test_a_bad_path_is_refused_before_anything_runs(cli, flags, cause):
+    result = cli("doctor", *flags)
+    assert (result.status, cause in result.err) == (2, True)
+
+
+def test_the_record_names_no_host_and_no_folder():
+    reason = "runtime 'x' of lab-7: /home/ann/venv/lib/libnvinfer.so is gone"
+    finding = {"host": "lab-7", "device": "lab-7/gpu0", "reason": reason, "median_ms": None}
+    assert json.loads(record_text(Examination([finding], [], False)))["checks"] == [
+        {"device": "host1/gpu0", "reason": "runtime 'x' of host1: .../libnvinfer.so is gone"}
+    ]
