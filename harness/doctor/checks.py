@@ -41,10 +41,11 @@ def reuse_campaign(folder: Path, exports: list[tuple[Row, Path]]) -> Campaign:
             "devices": [f"device={row['device']}"],
             "runtimes": [row["runtime"]],
         }
-        builder = {"timing_cache": files / TIMING_CACHE_FILE, "gpu_fallback": True}
-        caches = {"calibration": {"cache": files / CALIBRATION_CACHE_FILE}, "builder": builder}
+        builder = {"timing_cache": str(files / TIMING_CACHE_FILE), "gpu_fallback": True}
+        scales = files / CALIBRATION_CACHE_FILE
+        caches = {"calibration": {"cache": str(scales)}, "builder": builder}
         models.append({**same, "name": f"saved engine #{number}", "engine": files / ENGINE_FILE})
-        if (files / CALIBRATION_CACHE_FILE).is_file():
+        if scales.is_file():
             models.append({**same, "name": f"saved caches #{number}", **caches})
     return _campaign(folder, None, models)
 
@@ -59,7 +60,7 @@ def _thorough(folder: Path) -> list[dict[str, Any]]:
             "exclude": _not_on("kind=cpu", "kind=dla,precision!=fp16|int8"),
         },
         "converted graph": {"precisions": ["fp16", "int8"], "route": "graph"},
-        "Q/DQ file": {"precisions": ["int8"], "files": {"int8": _quantized(wide, folder)}},
+        "Q/DQ file": {"precisions": ["int8"], "files": {"int8": str(_quantized(wide, folder))}},
         "transformer": {
             "path": builtin.write_transformer(folder / "transformer.onnx"),
             "precisions": ["fp16", "int8"],

@@ -37,7 +37,7 @@ def test_a_trtexec_on_the_path_times_only_the_engines_of_its_own_version(tmp_pat
     env["PATH"] = f"{TRTEXEC.parent}:{os.environ['PATH']}"
     flags = ("--runtime", f"new={fake_runtime(tmp_path, '10.3.0')}", "--devices", "kind=gpu")
     result = trtfleet("doctor", *flags, "--format", "json", env=env, cwd=tmp_path)
-    same, other = pick(result.rows, backend="tensorrt")
+    [same], [other] = (pick(result.rows, backend_version=x) for x in ("8.6.0", "10.3.0"))
     assert (result.status, same["trtexec_ms"], other["trtexec_ms"]) == (0, 2, None)
     assert other["reason"] == "trtexec 8.6.0 cannot load an engine of 10.3.0"
 
