@@ -60,7 +60,8 @@ def test_what_a_device_cannot_do_is_skipped(model, device, settings, said):
         ("10.3.0", "auto", "best", "builder flags, calibrator", ("FP16", "BF16", "INT8")),
         ("10.3.0", "auto", "fp8", "fp8 Q/DQ graph", ()),
         ("10.3.0", "graph", "int8", "int8 Q/DQ graph", ()),
-        ("8.6.1", "graph", "int8", "builder flags, calibrator", ("INT8", "FP16")),
+        ("8.6.1", "auto", "int8", "builder flags, calibrator", ("INT8", "FP16")),
+        ("8.6.1", "graph", "int8", "builder flags, int8 Q/DQ graph", ("INT8", "FP16")),
         ("8.6.1", "auto", "tf32", "original graph", ()),
     ],
 )
