@@ -26,7 +26,7 @@ from results.schema import Row
 from results.trtexec.log import read_log
 from results.trtexec.transcript import split_runs
 from tests.clusters import Cluster
-from tests.commands import finish, start
+from tests.commands import BRIEF, finish, start
 
 BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 
@@ -90,8 +90,8 @@ def main() -> int:
         os.environ.setdefault("TRTFLEET_CACHE", str(folder / "cache"))
         campaign, store = folder / "campaign.json", kept / "store"
         settings = measuring.campaign_of(options) | {"runtimes": ["full" if runtime else "default"]}
-        campaign.write_text(json.dumps(settings | {"build_only": True}))
-        trtfleet("run", campaign, *runtime, "--store", folder / "built")
+        campaign.write_text(json.dumps(settings | {"timing": BRIEF}))
+        trtfleet("run", campaign, *runtime, "--store", folder / "filling-the-caches")
         campaign.write_text(json.dumps(settings))
         whole_s, rows = timed(lambda: trtfleet("run", campaign, *runtime, "--store", store))
         theirs_s, medians = timed(lambda: their_medians(rows, options.trtexec, kept))

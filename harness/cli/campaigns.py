@@ -186,12 +186,13 @@ def measured_rows(
     hosts: Where,
     resume: bool = False,
     deadline: float | None = None,
+    silent_reasons: tuple[str, ...] = (),
 ) -> list[Row]:
     from harness.cli.live import live_progress
     from harness.run.campaign import run_campaign
     from results.store import Store, records
 
-    with live_progress() as progress:
+    with live_progress(silent_reasons) as progress:
         run_id = run_campaign(campaign, store, hosts, progress, resume, deadline)
     return records(Store.open(store).measurements(run_id))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -17,7 +17,8 @@ from results.schema import Row
 
 
 class _Lines(Progress):
-    def __init__(self) -> None:
+    def __init__(self, silent_reasons: Collection[str]) -> None:
+        self._silent_reasons = silent_reasons
         self._left: float | None = None
 
     def announce(self, activity: str) -> None:
@@ -28,6 +29,8 @@ class _Lines(Progress):
 
     def finished(self, rows: Sequence[Row]) -> None:
         first, counts = rows[0], Counter(row["status"] for row in rows)
+        if first["reason"] in self._silent_reasons:
+            return
         outcome = ", ".join(f"{count} {status}" for status, count in counts.items())
         job = " ".join(first[key] for key in ("model", "backend", "precision", "profile"))
         left = f" ({_time_left(self._left)})" if self._left else ""
@@ -56,10 +59,11 @@ class _Table(Progress):
 
 
 @contextlib.contextmanager
-def live_progress() -> Iterator[Progress]:
+def live_progress(silent_reasons: Collection[str] = ()) -> Iterator[Progress]:
+    """A job that ends for one of the `silent_reasons` gets no line."""
     errors = console(stderr=True)
     if not errors.is_interactive:
-        yield _Lines()
+        yield _Lines(silent_reasons)
         return
     with Live(console=errors, auto_refresh=False, transient=True, redirect_stdout=False) as live:
         yield _Table(live)

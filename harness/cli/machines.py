@@ -62,12 +62,14 @@ def doctor(
 ) -> None:
     """Build, run and check a small model on every device, and let trtexec time it too."""
     from harness.cli.output import emit, say
+    from harness.doctor.checks import NOT_HERE
     from harness.doctor.examine import examine
     from harness.doctor.record import record_text
 
     if out and (out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK)):
         raise InputError(f"--out: {out} cannot be written. Name a file in a folder of yours")
-    measure = functools.partial(measured_rows, hosts=where(address, runtime))
+    hosts = where(address, runtime)
+    measure = functools.partial(measured_rows, hosts=hosts, silent_reasons=(NOT_HERE,))
     found = examine(measure, selectors or None, address, thorough, trtexec)
     if out:
         out.write_text(record_text(found))

@@ -15,6 +15,11 @@ from harness.models.samples import LARGEST_INPUT_GIB
 from harness.plan.expressions import evaluate, variables
 from results.shapes import format_shape, format_spec
 
+_LITERAL_ZERO = (
+    "The model declares a literal 0, an old placeholder for an open size. "
+    "Export it with a named dimension"
+)
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -87,9 +92,9 @@ class Dimensions:
                 continue
             fixed = zip(each.dims, shape, strict=False)
             if len(shape) != len(each.dims) or any(isinstance(d, int) and d != n for d, n in fixed):
+                takes = each.signature + f". {_LITERAL_ZERO}" * (0 in each.dims[:1])
                 raise InputError(
-                    f"'{name}' cannot be {format_shape(shape)}: the model takes {each.signature}",
-                    here,
+                    f"'{name}' cannot be {format_shape(shape)}: the model takes {takes}", here
                 )
             if min(shape, default=0) < 0:
                 raise InputError(f"'{name}' needs real sizes, not {format_shape(shape)}", here)
@@ -171,12 +176,7 @@ class Dimensions:
             # An empty cache beside real tokens is how a decoder starts.
             empty_cache = each is not tensors[0] and 0 not in shape[:1]
             if 0 in shape and not empty_cache:
-                cause = "The model declares a literal 0, an old placeholder for an open size. "
-                fix = (
-                    cause + "Export it with a named dimension"
-                    if 0 in each.dims
-                    else "Give 1 or more"
-                )
+                fix = _LITERAL_ZERO if 0 in each.dims else "Give 1 or more"
                 raise InputError(f"{described}, and an empty tensor is never timed. {fix}", at)
             if math.prod(shape) * np.dtype(each.dtype).itemsize > LARGEST_INPUT_GIB * 2**30:
                 limit = f"over the limit of {LARGEST_INPUT_GIB} GiB"

@@ -183,3 +183,10 @@ def test_settings_that_no_device_uses_are_named(cli, tmp_path):
     (tmp_path / "c.yaml").write_text(text)
     said = cli("plan", "c.yaml").err
     assert ("`builder` has no effect" in said, "`require` has no effect" in said) == (True, True)
+
+
+@pytest.mark.parametrize("flags", [(), ("--shapes", "x:2x4")])
+def test_a_batch_that_is_a_literal_zero_is_named_as_the_cause(cli, tmp_path, flags):
+    path = models.write(tmp_path / "zero.onnx", "(float[0, 4] x) => (float[0, 4] y) {y = Relu(x)}")
+    result = cli("plan", path, *flags)
+    assert (result.status, "declares a literal 0" in result.err) == (2, True)

@@ -25,6 +25,7 @@ def test_a_thorough_doctor_covers_each_route_and_sets_trtexecs_median_beside_our
     [basic] = pick(passed, check="basic")
     assert (basic["trtexec_ms"], basic["trtexec_version"]) == (2, "8.6.0")
     assert f"{basic['median_ms'] / 2:.2f} times trtexec's" in result.err
+    assert "DLA" not in result.err
     text = (tmp_path / "record.json").read_text()
     record = json.loads(text)
     assert (record["passed"], len(record["checks"])) == (True, len(result.rows))
