@@ -16,9 +16,8 @@ def all_steps(job, python=sys.executable):
     job = replace(job, engine=built.facts["engine"])
     later = [run_step(step, job, python, 120) for step in ("check", "time")]
     for outcome in later:
-        assert (outcome.error, outcome.case_errors, outcome.case_skips) == (None, {}, {}), (
-            outcome.log
-        )
+        trouble = outcome.error, outcome.case_errors, outcome.case_skips
+        assert trouble == (None, {}, {}), f"{trouble}\n{outcome.log}"
     return built, *later
 
 
