@@ -62,7 +62,7 @@ def examine(
         remarks = [
             _end_of_log(row, store) for row in rows if row["status"] == "failed" and row["log"]
         ]
-    for device in dict.fromkeys(row["device"] for row in rows):
+    for device in dict.fromkeys(row["device"] for row in rows if row["kind"] != "cpu"):
         if all(row["status"] == "skipped" for row in rows if row["device"] == device):
             remarks.append(f"{device} {_INSTALL_ADVICE}")
     findings = [_finding(row, opinions.get(row["measurement_id"])) for row in rows]

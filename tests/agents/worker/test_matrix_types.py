@@ -2,6 +2,7 @@
 
 import pytest
 
+from agents.worker.backends.trt.inspector import of_profile
 from agents.worker.backends.trt.matrix_types import count_types, require_eight_bits
 from agents.worker.contract import CaseSkipped, Recipe
 
@@ -66,3 +67,24 @@ def test_an_engine_that_ran_in_something_else_is_no_int8_row(counts, calibration
             require_eight_bits(counts, recipe)
     else:
         require_eight_bits(counts, recipe)
+
+
+@pytest.mark.parametrize(
+    "profiles",
+    [
+        [
+            ["conv + relu", "classify"],
+            ["conv + relu [profile 1]", "classify [profile 1]"],
+            ["conv + relu [profile 2]"],
+        ],
+        [
+            ["__myl_Cast_myl0_0", "conv_myl0_1", "__myl_MulSum_myl0_2"],
+            ["__myl_Cast_myl1_0", "conv [profile 1]_myl1_1", "__myl_FcCast_myl1_2"],
+        ],
+    ],
+    ids=["8.6", "rtx"],
+)
+def test_a_row_counts_only_the_layers_of_its_own_profile(profiles):
+    listed = [{"Name": name} for names in profiles for name in names]
+    for index, names in enumerate(profiles):
+        assert [layer["Name"] for layer in of_profile(listed, index)] == names

@@ -60,28 +60,39 @@ class LoadedEngine:
         rebuild = f"-{job.recipe.build}" if job.recipe.build else ""
         self._kernels_file = workspace.kernels / f"{job.engine}{rebuild}"
         self._config = library.runtime_config(engine)
-        if self._config is None:
-            context = engine.create_execution_context()
-        else:
+        if self._config is not None:
             self._kernels = self._config.create_runtime_cache()
             saved = _read_verified(self._kernels_file)
             if saved:
                 self._kernels.deserialize(saved)  # If it is refused, they are compiled again.
             self._config.set_runtime_cache(self._kernels)
-            context = engine.create_execution_context(self._config)
-        self._context = library.require(context, "create an execution context")
-        # We build with detailed verbosity for the inspector. Here it would slow each plain launch.
-        context.nvtx_verbosity = library.trt.ProfilingVerbosity.LAYER_NAMES_ONLY
+        self._renew_context()
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         is_input = {n: engine.get_tensor_mode(n) == library.trt.TensorIOMode.INPUT for n in names}
         self._input_names = [name for name in names if is_input[name]]
         self._output_names = [name for name in names if not is_input[name]]
-        self._data_sized: set[str] = set()
-        self._bound = False
+        self._outputs: dict[str, Any] = {}
+        self._profile: int | None = None  # That of the bound case.
         self.no_graph_reason: str | None = None
         self.uploaded: dict[int, Any] = {}
 
+    def _renew_context(self) -> None:
+        self._context: Any = None  # Before version 10, the old one would keep its profile.
+        if self._config is None:
+            context = self._engine.create_execution_context()
+        else:
+            context = self._engine.create_execution_context(self._config)
+        self._context = self._library.require(context, "create an execution context")
+        # We build with detailed verbosity for the inspector. Here it would slow each plain launch.
+        context.nvtx_verbosity = self._library.trt.ProfilingVerbosity.LAYER_NAMES_ONLY
+
+    def _has_data_sized_output(self) -> bool:
+        return any(not isinstance(output, _Buffer) for output in self._outputs.values())
+
     def bind(self, case: Case, inputs: Tensors) -> dict[str, Any]:
+        if self._has_data_sized_output():
+            # A used context of version 8 asks for its last run's size, and writes past it.
+            self._renew_context()
         library, context = self._library, self._context
         profile = case.profile_index
         found: dict[str, Any] = {}
@@ -98,8 +109,7 @@ class LoadedEngine:
             except RuntimeError:
                 raise library.failure("select the profile") from None
         self._host_tensors: Tensors = {}  # TensorRT keeps only their addresses.
-        self._outputs: dict[str, Any] = {}
-        self.uploaded = {}
+        self._outputs, self.uploaded = {}, {}
         for name in self._input_names:
             accepted = context.set_input_shape(name, inputs[name].shape)
             library.require(accepted, f"take the shape of '{name}'", Fault.SHAPE)
@@ -113,13 +123,13 @@ class LoadedEngine:
         shapes = [self._output_shape(name) for name in self._output_names]
         for name, shape in zip(self._output_names, shapes):
             self._bind_output(name, shape)
-        growing = any(not isinstance(output, _Buffer) for output in self._outputs.values())
+        growing = self._has_data_sized_output()
         self.no_graph_reason = "an output's size depends on the data" if growing else None
         if self._job.target.kind == "dla":
             self.no_graph_reason = "a DLA's work cannot be captured"
         if self._job.raw_inputs:
             found["batch"] = prebuilt.batch_of([array.shape for array in inputs.values()], shapes)
-        self._bound = True
+        self._profile = profile
         return found
 
     def _layout(self, name: str, shape: Shape) -> Layout:
@@ -137,9 +147,7 @@ class LoadedEngine:
 
     def _bind_output(self, name: str, shape: Shape) -> None:
         dtype = np.dtype(self._library.dtype(self._engine, name))
-        # After a run, version 8 gives that run's size for an output that the data sizes.
-        if name in self._data_sized or any(size < 0 for size in shape):
-            self._data_sized.add(name)
+        if any(size < 0 for size in shape):
             self._outputs[name] = allocator = _output_allocator(self._library.trt, self._cuda)
             allocator.dtype = dtype
             self._library.require(
@@ -201,8 +209,11 @@ class LoadedEngine:
         return {"matrix_types": counts}
 
     def _inspect(self) -> list[dict[str, Any]]:
-        context = self._context if self._bound and self._library.has_bindings else None
-        return inspector.inspect_layers(self._library.trt, self._engine, context)
+        if self._profile is None:
+            return inspector.inspect_layers(self._library.trt, self._engine)
+        context = self._context if self._library.has_bindings else None
+        layers = inspector.inspect_layers(self._library.trt, self._engine, context)
+        return inspector.of_profile(layers, self._profile)
 
     def _kernel_names(self) -> list[str] | None:
         if self.no_graph_reason:
@@ -226,10 +237,12 @@ class LoadedEngine:
             self._cuda.synchronize()
 
         trt, on_dla = self._library.trt, self._job.target.kind == "dla"
-        inspected = {layer["Name"]: layer for layer in self._inspect()}
-        times: dict[str, Any] = dict.fromkeys(inspected)
+        times: dict[str, Any] = {}
         if iterations:
             times = inspector.time_layers(trt, self._context, run, warmup, iterations)
+        inspected = {layer["Name"]: layer for layer in self._inspect()}
+        if not iterations:
+            times = dict.fromkeys(inspected)
         return [
             {**inspector.describe_layer(name, inspected.get(name), on_dla), "samples_ms": samples}
             for name, samples in times.items()

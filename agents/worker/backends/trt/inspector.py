@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from typing import Any, Callable
@@ -13,12 +14,13 @@ _TYPES = (
     ("fp16", r"fp16|half"),
     ("fp32", r"fp32|float"),
 )
+_PROFILE_MARK = re.compile(r" \[profile (\d+)\]")
 
 
 def inspect_layers(trt: Any, engine: Any, context: Any = None) -> list[dict[str, Any]]:
     """An engine built without detailed verbosity tells only names.
 
-    With dynamic shapes, version 8 tells types only for a context that has its shapes.
+    With dynamic shapes, version 8 tells types only for a context that has run.
     """
     inspector = engine.create_engine_inspector()
     if context is not None:
@@ -29,6 +31,25 @@ def inspect_layers(trt: Any, engine: Any, context: Any = None) -> list[dict[str,
     except (ValueError, KeyError):  # Names with quotes in them break the inspector's JSON.
         return []
     return [layer if isinstance(layer, dict) else {"Name": layer} for layer in layers]
+
+
+def of_profile(layers: list[dict[str, Any]], wanted: int) -> list[dict[str, Any]]:
+    """The inspector lists each profile's layers in turn, and marks names after the first profile.
+
+    A kernel of the graph compiler may lack the mark, and goes with the others of its subgraph.
+    """
+    profile, found = 0, []
+    for _, group in itertools.groupby(layers, _subgraph):
+        members = list(group)
+        marks = (_PROFILE_MARK.search(layer["Name"]) for layer in members)
+        profile = next((int(mark[1]) for mark in marks if mark), profile)
+        found += members if profile == wanted else []
+    return found or layers
+
+
+def _subgraph(layer: dict[str, Any]) -> str:
+    kernel = re.search(r"_myl(\d+)_\d+$", layer["Name"])
+    return kernel[1] if kernel else str(layer["Name"])
 
 
 def describe_layer(name: str, inspected: dict[str, Any] | None, on_dla: bool) -> dict[str, Any]:

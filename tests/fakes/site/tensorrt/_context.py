@@ -1,6 +1,7 @@
 """Bind an engine's tensors, and run it on the fake driver."""
 
 import ctypes
+import math
 
 import fake_layouts
 import numpy as np
@@ -31,6 +32,7 @@ class _Context:
         self._engine, self.active_optimization_profile = engine, 0
         self._shapes, self._addresses, self._allocators, self._results = {}, {}, {}, None
         self.profiler, self.nvtx_verbosity, self._ran = None, ProfilingVerbosity.DETAILED, {}
+        self._launched = False
         self._data_dependent = bool({"NonZero", "NonMaxSuppression"} & set(engine.operators))
 
     def set_optimization_profile_async(self, profile_index, stream_handle):
@@ -92,7 +94,7 @@ class _Context:
         if self._results is None or self._engine.tensors.keys() - self._addresses.keys():
             return refuse(self._engine.logger, "a shape or an address is not set", False)
         ms = 1 + np.prod(self._shapes[self._engine.inputs[0].name]) / 1000
-        layers = self._engine._layers
+        layers, self._launched = self._engine._layers_of(self.active_optimization_profile), True
         on_dla = any(layer.kind == "DLA" for layer in layers)
         ms *= 3 if on_dla else 1
         kernels = [kernel for layer in layers for kernel in layer.kernels]
@@ -124,8 +126,10 @@ class _Context:
             address = self._addresses[name]
             if self._data_dependent:
                 allocator = self._allocators[name]
-                if MAJOR < 10:
-                    address = allocator.reallocate_output(name, address, len(raw), 256)
+                if MAJOR < 10:  # Version 8 asks for the size that the last run gave.
+                    last = MAJOR == 8 and self._ran.get(name)
+                    size = math.prod(last) * len(raw) // (result.size or 1) if last else len(raw)
+                    address = allocator.reallocate_output(name, address, size, 256)
                 else:
                     address = allocator.reallocate_output_async(name, address, len(raw), 256, 1)
                 allocator.notify_shape(name, result.shape)

@@ -3,7 +3,7 @@
 import json
 import os
 import pickle
-from types import SimpleNamespace
+import weakref
 
 import fake_layouts
 
@@ -56,7 +56,11 @@ class ICudaEngine:
         self.inputs, self.operators, self.profiles = inputs, operators, profiles or [_Profile()]
         self.tensors = {tensor.name: tensor for tensor in (*inputs, *outputs)}
         self.num_io_tensors, self.num_optimization_profiles = len(self.tensors), len(self.profiles)
-        self._layers, self._contexts, self._tf32 = layers, 0, tf32
+        self._layers, self._contexts, self._tf32 = layers, weakref.WeakSet(), tf32
+
+    def _layers_of(self, profile):
+        mark = f" [profile {profile}]" if profile else ""
+        return [layer._replace(name=layer.name + mark) for layer in self._layers]
 
     def get_tensor_shape(self, name):
         return self.tensors[name].shape
@@ -122,17 +126,23 @@ class ICudaEngine:
             return refuse(
                 self.logger, f"Inconsistent setting of NVIDIA_TF32_OVERRIDE env var {said}"
             )
-        self._contexts += 1
-        if MAJOR < 10 and self._contexts > 1:
+        if MAJOR < 10 and self._contexts:
             return refuse(self.logger, "profile 0 has been chosen by another context")
-        return _Context(self)
+        context = _Context(self)
+        self._contexts.add(context)
+        return context
 
     def create_engine_inspector(self):
         dynamic = any(-1 in tensor.shape for tensor in self.inputs)
 
-        def information(_):
-            told = inspector.execution_context or not dynamic or MAJOR > 9
-            return json.dumps({"Layers": [inspect(layer, told) for layer in self._layers]})
+        layers = [x for profile in range(len(self.profiles)) for x in self._layers_of(profile)]
+        return _Inspector(layers, typed=not dynamic or MAJOR > 9)
 
-        inspector = SimpleNamespace(execution_context=None, get_engine_information=information)
-        return inspector
+
+class _Inspector:
+    def __init__(self, layers, typed):
+        self._layers, self._typed, self.execution_context = layers, typed, None
+
+    def get_engine_information(self, format):
+        told = self._typed or (self.execution_context and self.execution_context._launched)
+        return json.dumps({"Layers": [inspect(layer, told) for layer in self._layers]})
