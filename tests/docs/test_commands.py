@@ -103,9 +103,21 @@ def test_the_known_changes_are_found_in_the_h100s_rows(cli):
 
 
 def test_the_readme_shows_real_output(cli):
-    [shown_rows] = re.findall(r"```\n(resnet50 on .*?)```", README.read_text(), re.DOTALL)
-    printed = cli("show", "--store", ROOT / "examples" / "h100-shapes", "--run", "8fd838").out
+    [shown_rows] = re.findall(r"```\n(resnet18 on .*?)```", README.read_text(), re.DOTALL)
+    printed = cli("show", "--store", ROOT / "examples" / "h100-tensorrt", "--run", "2ea74b").out
     assert set(shown_rows.splitlines()) <= set(printed.splitlines())
+
+
+def test_trtexecs_rows_stand_beside_ours_with_the_documented_ratios(cli):
+    store = ("--store", ROOT / "examples" / "h100-tensorrt", "--format", "json")
+    rows = cli("show", "--all", "--where", "model=resnet18,precision=fp16", *store).rows
+    ours, theirs = (
+        {row["batch"]: row["median_ms"] for row in pick(rows, device=device)}
+        for device in ("vm/gpu0", "imported/gpu0")
+    )
+    ratios = [ours[batch] / theirs[batch] for batch in ours]
+    assert f"{min(ratios):.3f} to {max(ratios):.3f} times trtexec's" in README.read_text()
+    assert (len(ratios), sum(abs(ratio - 1) <= 0.01 for ratio in ratios)) == (12, 10)
 
 
 def test_the_h100s_warm_run_agrees_with_its_cold_one(cli):
