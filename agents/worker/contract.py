@@ -46,6 +46,8 @@ IO_LAYOUTS = {
     "dla_linear": "DLA_LINEAR",
     "dla_hwc4": "DLA_HWC4",
 }
+# Calibration lets TensorRT leave any layer wider. With fewer than these, it is no int8 engine.
+LEAST_CALIBRATED_SHARE = 0.25
 
 
 class Fault(str, Enum):
@@ -256,6 +258,7 @@ class Job:
     raw_inputs: bool = False  # No ONNX file tells their types, so inputs are bytes, or absent.
     companions: tuple[Job, ...] = ()
     checking: bool = False  # The pass is the accuracy check too.
+    matrix_nodes: int = 0  # The graph's convolutions and matrix products.
 
 
 @dataclass(frozen=True)

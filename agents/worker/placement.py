@@ -10,6 +10,7 @@ _HEADING = re.compile(r"-+ Layers [Rr]unning on (DLA|GPU)")
 _TAGGED = re.compile(r"\[(Dla|Gpu)Layer\] ?(.*)")
 _OFFLOADED = re.compile(r"(.+) successfully offloaded to DLA")
 _SUMMARY = re.compile(r"\s*Number of DLA node candidates offloaded")
+_NONE_OFFLOADED = re.compile(_SUMMARY.pattern + r"\s*: 0 ")
 _BUILT = re.compile(r"Layer\(DLA\): (.+?), Tactic|Name: (.+?), LayerType: DLA\b")
 
 
@@ -50,7 +51,7 @@ def read_placement(lines: Sequence[str]) -> Placement | None:
             lists.setdefault(tagged[1].upper(), []).append(tagged[2].rstrip(", "))
     # With half of the lists, as in a log's tail, a count of none would be a guess.
     if len(lists) < 2 or not any(lists.values()):
-        return None
+        return Placement((), (), ()) if any(map(_NONE_OFFLOADED.match, lines)) else None
     listed, gpu = tuple(lists["DLA"]), tuple(lists["GPU"])
     # TensorRT 8 lists compiled subgraphs. 10 lists candidate layers, and compiles them afterwards.
     if all(map(is_subgraph, listed)):

@@ -66,19 +66,25 @@ def doctor(
     from harness.doctor.examine import examine
     from harness.doctor.record import record_text
 
-    if out and (out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK)):
+    if out and not _can_write(out):
         raise InputError(f"--out: {out} cannot be written. Name a file in a folder of yours")
     hosts = where(address, runtime)
     measure = functools.partial(measured_rows, hosts=hosts, silent_reasons=(NOT_HERE,))
     found = examine(measure, selectors or None, address, thorough, trtexec)
-    if out:
-        out.write_text(record_text(found))
     checks = ["check", "precision", "batch"] if thorough else []
     columns = ["device", "runtime", "backend", "backend_version", *checks, "status"]
     emit(found.findings, output, [*columns, "median_ms", "trtexec_ms", "reason"])
     for remark in found.remarks:
         say(remark)
+    if out:
+        out.write_text(record_text(found))
     raise typer.Exit(not found.passed)
+
+
+def _can_write(file: Path) -> bool:
+    if not file.parent.is_dir() or file.is_dir():
+        return False
+    return os.access(file if file.exists() else file.parent, os.W_OK)
 
 
 def _described(host: Host, device: Device, listed: bool) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agents.trtexec import find_trtexec
+from agents.worker.contract import Fault
 from harness.campaign.campaign import Campaign
 from harness.cluster.caches import Call, export_bundle, here, open_caches
 from harness.doctor import checks
@@ -53,7 +54,7 @@ def examine(
     with tempfile.TemporaryDirectory() as name:
         folder, store = Path(name), Path(name) / "store"
         rows = measure(checks.first_campaign(folder, devices, thorough), store)
-        rows = [row for row in rows if row["reason"] != checks.NOT_HERE]
+        rows = [_judged(row) for row in rows if row["reason"] != checks.NOT_HERE]
         with open_caches(address) as hosts:
             opinions = _opinions(rows, hosts, trtexec)
             exports = _exports(rows, hosts, folder)
@@ -73,6 +74,12 @@ def examine(
     passed = {row["status"] for row in rows} - {"skipped"} == {"ok"}
     refereed = not unheard and not any(opinion.failed for opinion in opinions.values())
     return Examination(findings, remarks, passed and refereed)
+
+
+def _judged(row: Row) -> Row:
+    """Every DLA runs the basic model, so one that fell back entirely is broken."""
+    refused = row["model"].startswith(checks.BASIC) and row["fault"] == Fault.UNSUPPORTED.value
+    return row | {"status": "failed"} if refused and row["kind"] == "dla" else row
 
 
 def _opinions(rows: list[Row], hosts: dict[str, Call], given: str | None) -> dict[str, Opinion]:
@@ -121,7 +128,8 @@ def _disagreement(finding: Row) -> str | None:
     if not theirs or abs(ours / theirs - 1) <= _AGREEMENT:
         return None
     return (
-        f"On {finding['device']}, our median is {ours / theirs:.2f} times trtexec's. "
+        f"On {finding['device']} in {finding['runtime']}, "
+        f"our median is {ours / theirs:.2f} times trtexec's. "
         "If the device was idle and its clocks steady, report that with `doctor --out FILE`"
     )
 

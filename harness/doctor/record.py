@@ -10,7 +10,8 @@ from datetime import UTC, datetime
 from agents import __version__
 from harness.doctor.examine import Examination
 
-_PATH = re.compile(r"(?<![\w/:.\[{])(?:/[\w.+@-]+){2,}")
+# A folder's name may have a few words.
+_PATH = re.compile(r"(?<![\w.])/(?:[\w.+@()-]+(?:,? [\w.+@()-]+){0,4}/)+[\w.+@-]+")
 
 
 def record_text(examination: Examination) -> str:
@@ -21,7 +22,8 @@ def record_text(examination: Examination) -> str:
         if key not in ("device", "reason", "notes") or not isinstance(value, str):
             return value
         text = _PATH.sub(lambda path: f".../{path[0].rpartition('/')[2]}", value)
-        return re.sub(rf"(?<![\w-]){re.escape(host)}(?![\w-])", aliases[host], text)
+        short = re.escape(host.partition(".")[0])
+        return re.sub(rf"(?<![\w-]){short}(?:\.[\w-]+)*(?![\w-])", aliases[host], text)
 
     checks = [
         {

@@ -38,10 +38,13 @@ def ask_trtexec(call: Call, program: str, row: Row, *more: str) -> Opinion:
     text = call(time_engine, program, row["engine_hash"], arguments, target, tf32)
     runs = split_runs(text)
     if not runs:
-        said = textwrap.shorten(text, 300, placeholder=" ...") or "it printed nothing"
+        printable = "".join(c if c.isprintable() else " " for c in text[:2000])
+        said = textwrap.shorten(printable, 300, placeholder=" ...") or "it printed nothing"
         return Opinion(text, reason=f"{program} did not run as trtexec: {said}", failed=True)
     log = read_log(runs[-1])
     status, reason = outcome(log)
+    if status == "ok" and not log.passed:
+        status, reason = "failed", "it stopped before it said PASSED"
     if status == "ok" and (median := log.summary.compute.get("median")):
         return Opinion(text, log.version, median)
     ours = row["backend_version"].split(".")[:3]

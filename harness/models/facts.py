@@ -20,6 +20,7 @@ _FLOAT_NAMES: dict[int, str] = {
     TensorProto.FLOAT16: "fp16",
     TensorProto.BFLOAT16: "bf16",
 }
+_PRODUCTS, _CONVOLUTIONS = ("MatMul", "Gemm", "Einsum"), ("Conv", "ConvTranspose")
 _FEEDABLE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 _QUANTIZED = re.compile(r"QuantizeLinear|DequantizeLinear|^QLinear|Integer|^QGemm|MatMulNBits")
 _BATCH = re.compile(r"(?i)^(n|b|bs|\w*batch[\w -]*)$")
@@ -77,6 +78,10 @@ class Facts:
     repeats_a_placeholder: bool
     has_plugins: bool = False
     transformer_share: float = 0  # Of its matrix nodes, those that are a transformer's products.
+
+    @property
+    def matrix_nodes(self) -> list[str]:
+        return [node.name for node in self.nodes if node.operator in _PRODUCTS + _CONVOLUTIONS]
 
     def input(self, name: str) -> Input:
         return next(each for each in self.inputs if each.name == name)
@@ -171,12 +176,12 @@ def _stored_precision(flow: Flow) -> str:
 
 def _transformer_share(flow: Flow) -> float:
     data = flow.downstream(value.name for value in flow.inputs)
-    products = [node for node in flow.nodes if node.op_type in ("MatMul", "Gemm", "Einsum")]
+    products = [node for node in flow.nodes if node.op_type in _PRODUCTS]
     attends = any(len(data.intersection(node.input[:2])) == 2 for node in products)
     operators = Counter(node.op_type for node in flow.nodes)
     if not products or not (attends or operators["Attention"] or operators["LayerNormalization"]):
         return 0
-    return len(products) / (len(products) + operators["Conv"] + operators["ConvTranspose"])
+    return len(products) / (len(products) + sum(operators[name] for name in _CONVOLUTIONS))
 
 
 def _batch_symbols(inputs: tuple[Input, ...]) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from agents.worker.contract import LEAST_CALIBRATED_SHARE
 from harness.models.convert import QUANTIZED
 from harness.plan.model import Model
 from inventory.devices import Device, Installed
@@ -31,6 +32,8 @@ class Route:
 
 def choose_route(model: Model, precision: str, device: Device, installed: Installed) -> Route:
     if model.engine:
+        if precision in ("bf16", "fp8") and _only_weak_types(installed):
+            return Route("none", precision, skip=f"{precision} needs TensorRT 10 or later")
         return Route("prebuilt engine", "unknown" if precision in ("as-is", "best") else precision)
     route = _usual_route(model, precision, device, installed)
     asked = model.spec.builder.precision_flags
@@ -47,7 +50,25 @@ def choose_route(model: Model, precision: str, device: Device, installed: Instal
             reason = "before TensorRT 11 a DLA takes no Q/DQ graph; give the fp32 file to calibrate"
             return Route("none", "int8", skip=reason)
         route = replace(route, flags=tuple(flag for flag in route.flags if flag != "BF16"))
+    if precision == "int8" and route.calibrator and (kept := _too_many_kept(model)):
+        return Route("none", precision, skip=kept)
     return route
+
+
+def _only_weak_types(installed: Installed) -> bool:
+    return "flag_FP16" in installed.features and "strongly_typed" not in installed.features
+
+
+def _too_many_kept(model: Model) -> str | None:
+    """A DLA's engine tells no types, so this is found here and not after the build."""
+    nodes, kept = model.facts.matrix_nodes, {*model.fp32_nodes, *model.unquantized_nodes}
+    free = sum(name not in kept for name in nodes)
+    if free >= LEAST_CALIBRATED_SHARE * len(nodes):
+        return None
+    return (
+        f"`keep_fp32` and `keep_unquantized` leave {free} of {len(nodes)} matrix nodes to int8, "
+        "so this would not be an int8 latency. Keep fewer"
+    )
 
 
 def _with_flags(model: Model, precision: str, device: Device, flags: tuple[str, ...]) -> Route:
@@ -55,6 +76,14 @@ def _with_flags(model: Model, precision: str, device: Device, flags: tuple[str, 
     stored = model.own_files.get(precision, model.facts).precision
     if stored in QUANTIZED:
         return Route("Q/DQ file, builder flags", stored, flags=flags)
+    lacking = precision in _FLAGS and precision.upper() not in flags
+    if lacking or (precision in ("fp16", "bf16") and "INT8" in flags):
+        allowed = " and ".join(flags).lower()
+        reason = (
+            f"with the flags {allowed}, the engine would not be in {precision}. "
+            "Change `precisions` or `builder.precision_flags`"
+        )
+        return Route("none", precision, skip=reason)
     if "INT8" in flags:
         return _with_int8(model, precision, device, flags)
     narrow = [flag.lower() for flag in flags if flag != "FP8"]
@@ -81,7 +110,7 @@ def _usual_route(model: Model, precision: str, device: Device, installed: Instal
     features = installed.features
     has_flags = "flag_FP16" in features
     # Before TensorRT 10, and on its DLAs, even the graph's own types need flags to allow them.
-    weak_only = has_flags and ("strongly_typed" not in features or device.kind == "dla")
+    weak_only = _only_weak_types(installed) or (has_flags and device.kind == "dla")
     own = model.own_files.get(precision)
     stored = (own or model.facts).precision
 

@@ -66,6 +66,7 @@ class Evidence:
             pace=None if self.job.team else model.spec.paced.pace(),
             verbose=model.spec.builder.verbose,
             raw_inputs=model.opaque,
+            matrix_nodes=len(model.facts.matrix_nodes),
         )
 
     def _recipe(self) -> Recipe:

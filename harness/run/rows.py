@@ -156,6 +156,8 @@ def _precision_share(
 ) -> tuple[float | None, list[str]]:
     """The share of the convolution and matrix layers that ran at the asked precision."""
     if not counts or "unknown" in counts or asked in ("4-bit", "unknown"):
+        if asked in ("int8", "fp8") and kind != "cpu":
+            return None, [f"the engine does not tell how much of it computes in {asked}"]
         return None, [_FP16_ON_A_CPU] * (kind == "cpu" and asked == "fp16")
     # Backends tell the type of a layer's tensors, and TF32's are fp32.
     matched = counts.get("fp32" if asked == "tf32" else asked, 0)

@@ -57,7 +57,7 @@ def dla_columns(bundle: Bundle, layers: list[Row]) -> Row:
             "dla_layers": None
             if placement.lists_subgraphs and placement.dla
             else len(placement.dla),
-            "fallback_layers": len(placement.gpu),
+            "fallback_layers": len(placement.gpu) if placement.gpu or placement.dla else None,
         }
     whole = bundle.info or (bundle.profile and bundle.profile.total_ms is not None)
     return {"dla_subgraphs": on_dla} if whole and all(x["ran_on"] for x in layers) else {}

@@ -165,6 +165,11 @@ def _precision(
     weakly_typed = built.get("weakly_typed", flags or builder.get("precision_flags") == [])
     command.add("stronglyTyped", not weakly_typed and version[0] in (9, 10))
     command.add("noTF32", row["precision"] == "fp32" or builder.get("tf32") is False)
+    if weakly_typed and not built:
+        command.remarks.append(
+            "this row does not record the nodes of `keep_fp32` or `keep_unquantized`; "
+            "if it had any, add them to --layerPrecisions"
+        )
     if weakly_typed and (pinned := built.get("pinned", builder.get("layer_precisions"))):
         command.add("precisionConstraints", builder.get("precision_constraints", "obey"))
         command.add("layerPrecisions", ",".join(f"{_name(n)}:{p}" for n, p in pinned.items()))

@@ -31,6 +31,8 @@ def test_myelins_products_are_counted_by_their_kernels():
         ("sm80_xmma_gemm_bf16bf16_bf16f32_f32_tn", "bf16"),
         ("trt_ampere_h16816gemm_128x64_ldg8_tn_v1", "fp16"),
         ("volta_sgemm_32x32_sliced1x4_nn", "fp32"),
+        ("volta_s884gemm_fp16_128x64_ldg8_nn", "fp16"),
+        ("sm50_xmma_cublas_gemvx_f32f32_f32_f32_tn_n_int32", "fp32"),
         ("a_gemm_of_tomorrow", "unknown"),
     ],
 )
@@ -54,19 +56,23 @@ def test_fused_products_count_where_the_compiler_lists_its_kernels():
         ({"int8": 1, "fp16": 72}, "batches", True),
         ({"fp16": 1, "unknown": 1}, "batches", True),
         ({"int8": 19, "fp16": 2}, "batches", False),
+        ({"int8": 1, "unknown": 1}, "batches", True),  # Myelin hides the graph's other 20.
+        ({"int8": 19, "unknown": 1}, "batches", False),
         ({"fp16": 4}, None, True),
         ({"int8": 1, "fp16": 72}, None, False),  # Its Q/DQ nodes asked for just that.
         ({"unknown": 1}, None, False),
     ],
 )
 def test_an_engine_that_ran_in_something_else_is_no_int8_row(counts, calibration, refused):
-    require_eight_bits(counts, Recipe("tensorrt", "8.6.0", "m", "best", calibration=calibration))
+    require_eight_bits(
+        counts, Recipe("tensorrt", "8.6.0", "m", "best", calibration=calibration), 21
+    )
     recipe = Recipe("tensorrt", "8.6.0", "m", "int8", calibration=calibration)
     if refused:
         with pytest.raises(CaseSkipped, match="would not be an int8 latency"):
-            require_eight_bits(counts, recipe)
+            require_eight_bits(counts, recipe, 21)
     else:
-        require_eight_bits(counts, recipe)
+        require_eight_bits(counts, recipe, 21)
 
 
 @pytest.mark.parametrize(

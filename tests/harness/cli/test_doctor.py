@@ -1,11 +1,15 @@
 import json
 import os
+import re
 import socket
+from pathlib import Path
 
 import pytest
 
-from harness.doctor.examine import Examination
+from harness.doctor.examine import Examination, examine
 from harness.doctor.record import record_text
+from harness.doctor.referee import ask_trtexec
+from results.schema import MEASUREMENTS
 from tests.commands import FAKES, fake_gpu, fake_runtime, pick, trtfleet, with_gpus
 
 TRTEXEC = FAKES.with_name("trtexec")
@@ -45,7 +49,11 @@ def test_a_trtexec_on_the_path_times_only_the_engines_of_its_own_version(tmp_pat
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
-    [(("--trtexec", "."), "is not a program"), (("--out", "no/such.json"), "cannot be written")],
+    [
+        (("--trtexec", "."), "is not a program"),
+        (("--out", "no/such.json"), "cannot be written"),
+        (("--out", TRTEXEC / "r.json"), "cannot be written"),
+    ],
 )
 def test_a_bad_path_is_refused_before_anything_runs(cli, flags, cause):
     result = cli("doctor", *flags)
@@ -58,3 +66,43 @@ def test_the_record_names_no_host_and_no_folder():
     assert json.loads(record_text(Examination([finding], [], False)))["checks"] == [
         {"device": "host1/gpu0", "reason": "runtime 'x' of host1: .../libnvinfer.so is gone"}
     ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "/home/ann smith/secret project/trtexec",
+        "[/home/ann/secret/lib]",
+        "PATH=/usr/lib:/home/ann/secret/lib",
+        "file:///home/ann/secret/z",
+        "lab-7.secret.example",
+    ],
+)
+def test_the_record_hides_paths_and_domains_in_any_form(text):
+    finding = {"host": "lab-7", "reason": f"it said {text} twice"}
+    [check] = json.loads(record_text(Examination([finding], [], False)))["checks"]
+    assert not re.search("ann|secret|lab", check["reason"])
+    assert check["reason"].startswith("it said ") and check["reason"].endswith(" twice")
+
+
+def test_a_trtexec_that_dies_after_its_median_is_no_referee():
+    log = (Path(__file__).parents[2] / "results/trtexec/logs/resnet18-64.log").read_text()
+    row = dict.fromkeys(("family", "device_uuid", "opt_shapes", "shapes", "device", "engine_hash"))
+    row |= {"kind": "gpu", "device_model": "", "precision": "fp16", "cuda_graph": True}
+    row["backend_version"] = "8.6.0"
+    assert ask_trtexec(lambda *_: log, "trtexec", row).median_ms == 0.876831
+    cut = ask_trtexec(lambda *_: log.rpartition("&&&& PASSED")[0], "trtexec", row)
+    assert (cut.median_ms, cut.failed) == (None, True)
+
+
+def test_a_dla_that_takes_no_layer_fails_the_doctor():
+    row = dict.fromkeys(MEASUREMENTS.names) | {
+        "model": "basic",
+        "kind": "gpu",
+        "status": "ok",
+        "device": "g",
+    }
+    fell = {"model": "basic on a DLA", "kind": "dla", "status": "skipped", "fault": "unsupported"}
+    found = examine(lambda *_: [row, row | fell | {"device": "d"}], None, None, False, None)
+    assert ([x["status"] for x in found.findings], found.passed) == (["ok", "failed"], False)
+    assert not found.remarks

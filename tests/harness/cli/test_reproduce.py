@@ -182,3 +182,9 @@ def test_the_command_builds_the_engine_that_the_row_had(cli, given, expected):
         command.removesuffix(f" {LOOP}").removesuffix(f" {OURS}")
         == f"trtexec --onnx=m.onnx{expected}"
     )
+
+
+def test_a_row_with_no_record_of_its_pinned_nodes_says_so(cli):
+    assert "does not record the nodes" in str(
+        script(cli, measured(precision="fp16", flags=["FP16"]))
+    )

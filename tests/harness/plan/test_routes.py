@@ -50,3 +50,24 @@ def test_a_tensorrt_before_8_5_is_refused_in_the_plan(tmp_path, version, status)
     [row] = plan_rows(models.dense(tmp_path / "m.onnx"), board)
     assert (row["backend"], row["status"]) == ("tensorrt", status)
     assert ("JetPack 5.1" in str(row["reason"])) == (status == "failed")
+
+
+@pytest.mark.parametrize("device", [gpu(), gpu("dla0", dla_core=0)], ids=["gpu", "dla"])
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"precisions": "int8", "builder": {"precision_flags": "fp16"}}, "would not be in int8"),
+        ({"precisions": "fp16", "builder": {"precision_flags": "int8,fp16"}}, "not be in fp16"),
+        ({"precisions": "int8", "keep_unquantized": "op:Conv"}, "leave 0 of 2 matrix nodes"),
+    ],
+)
+def test_settings_that_contradict_the_precision_give_no_row(tmp_path, device, settings, reason):
+    place = host(device, tensorrt="10.3.0", dla_cores=1)
+    [row] = plan_rows(models.small_convnet(tmp_path / "m.onnx"), place, batch_sizes=1, **settings)
+    assert (row["status"], reason in row["reason"]) == ("skipped", True)
+
+
+def test_an_engine_of_tensorrt_8_is_never_taken_for_fp8(tmp_path):
+    (tmp_path / "m.engine").write_bytes(b"ftrt" * 100)
+    [row] = plan_rows(tmp_path / "m.engine", host(gpu(), tensorrt="8.6.0"), precisions="fp8")
+    assert row["reason"] == "fp8 needs TensorRT 10 or later"

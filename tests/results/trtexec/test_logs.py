@@ -157,7 +157,13 @@ NONE_ACCEPTED = info("[TRT] \tNumber of DLA node candidates offloaded : 0 out of
 
 
 @pytest.mark.parametrize(
-    "proof", [placed([], ["MYELIN: {a}"]), table({"a": 1.0}), placed("ab", "c") + NONE_ACCEPTED]
+    "proof",
+    [
+        placed([], ["MYELIN: {a}"]),
+        table({"a": 1.0}),
+        placed("ab", "c") + NONE_ACCEPTED,
+        NONE_ACCEPTED,
+    ],
 )
 def test_a_run_that_fell_back_entirely_is_no_dla_result(proof):
     row = one(log(DLA, proof, summary()))

@@ -205,7 +205,7 @@ class LoadedEngine:
         counts = matrix_types.count_types(
             self._inspect(), self._kernel_names, recipe.builder.weakly_typed
         )
-        matrix_types.require_eight_bits(counts, recipe)
+        matrix_types.require_eight_bits(counts, recipe, self._job.matrix_nodes)
         return {"matrix_types": counts}
 
     def _inspect(self) -> list[dict[str, Any]]:

@@ -7,20 +7,18 @@ from collections import Counter
 from typing import Any, Callable
 
 from agents.worker.backends.trt.inspector import layer_precision
-from agents.worker.contract import CaseSkipped, Recipe
+from agents.worker.contract import LEAST_CALIBRATED_SHARE, CaseSkipped, Recipe
 
 _MATRIX_LAYER = re.compile(r"conv|gemm|matmul|matrix|correlation|fullyconnected", re.IGNORECASE)
 # From version 10, the graph compiler lists its kernels, and names them after what they fuse.
 _FUSED_PRODUCT = re.compile(r"_gemm_mha|__myl_[A-Za-z]*(Fc|Conv)(?![a-z])")
-_MATRIX_KERNEL = re.compile(r"gemm|fprop", re.IGNORECASE)
+_MATRIX_KERNEL = re.compile(r"gem[mv]|fprop", re.IGNORECASE)
 # The first type in a kernel's name is that of its operands.
 _KERNEL_TYPE = re.compile(
-    r"(?P<fp8>e4m3|e5m2)|(?P<int8>_[is]8|int8|_i\d{3,})|(?P<bf16>bf16)"
-    r"|(?P<fp16>_fp?16|hgemm|_h\d{3,})|(?P<fp32>_f32|tf32|sgemm)"
+    r"(?P<fp8>e4m3|e5m2)|(?P<int8>_[is]8(?!\d)|int8|_i\d{3,})|(?P<bf16>bf16)"
+    r"|(?P<fp16>_fp?16|__half|hgemm|_h\d{3,})|(?P<fp32>_f32|tf32|sgemm)"
 )
 _COPIES = ("Reformat", "NoOp", "Constant", "Shuffle")
-# Calibration lets TensorRT leave any layer wider. With fewer than these, it is no int8 engine.
-_LEAST_CALIBRATED_SHARE = 0.25
 
 
 def count_types(
@@ -42,21 +40,27 @@ def count_types(
     return dict(Counter(name or "unknown" for name in types))
 
 
-def require_eight_bits(counts: dict[str, int], recipe: Recipe) -> None:
-    """A row must not say int8 or fp8 of an engine that computes in something else."""
+def require_eight_bits(counts: dict[str, int], recipe: Recipe, matrix_nodes: int) -> None:
+    """A row must not say int8 or fp8 of an engine that computes in something else.
+
+    `matrix_nodes` is the graph's count, which stands in for what a Myelin layer hides.
+    """
     asked, total = recipe.precision, sum(counts.values())
     if asked not in ("int8", "fp8") or not total:
         return
     matched, known = counts.get(asked, 0), total - counts.get("unknown", 0)
     if recipe.calibration:  # Myelin takes no calibration, so what it hides is not int8.
-        if matched and matched >= _LEAST_CALIBRATED_SHARE * known:
+        total = max(total, matrix_nodes) if known < total else total
+        if matched >= LEAST_CALIBRATED_SHARE * total:
             return
-        cure = ". `route: graph` with no calibration cache quantizes it for certain"
+        counts = {**counts, "unknown": total - known}
+        cure = ". `route: graph` with no calibration cache leaves TensorRT no choice"
     elif matched or known < total:
         return
     else:
         cure = ""
-    others = ", ".join(f"{count} in {name}" for name, count in counts.items() if name != asked)
+    rest = {"a hidden type" if k == "unknown" else k: n for k, n in counts.items() if k != asked}
+    others = ", ".join(f"{count} in {name}" for name, count in rest.items() if count)
     raise CaseSkipped(
         f"TensorRT ran {matched} of {total} matrix layers in {asked} ({others}), "
         f"so this would not be an {asked} latency{cure}"
