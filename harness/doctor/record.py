@@ -22,7 +22,8 @@ def record_text(examination: Examination) -> str:
         if key not in ("device", "reason", "notes") or not isinstance(value, str):
             return value
         text = _PATH.sub(lambda path: f".../{path[0].rpartition('/')[2]}", value)
-        short = re.escape(host.partition(".")[0])
+        # An address has no short form: its first number would match a version.
+        short = re.escape(host if host.partition(".")[0].isdigit() else host.partition(".")[0])
         return re.sub(rf"(?<![\w-]){short}(?:\.[\w-]+)*(?![\w-])", aliases[host], text)
 
     checks = [

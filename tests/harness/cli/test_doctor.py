@@ -106,3 +106,9 @@ def test_a_dla_that_takes_no_layer_fails_the_doctor():
     found = examine(lambda *_: [row, row | fell | {"device": "d"}], None, None, False, None)
     assert ([x["status"] for x in found.findings], found.passed) == (["ok", "failed"], False)
     assert not found.remarks
+
+
+def test_a_host_named_by_its_address_leaves_versions_whole():
+    finding = {"host": "10.0.0.5", "reason": "10.0.0.5 cannot load an engine of 10.3.0"}
+    [check] = json.loads(record_text(Examination([finding], [], False)))["checks"]
+    assert check["reason"] == "host1 cannot load an engine of 10.3.0"
