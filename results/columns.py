@@ -131,17 +131,25 @@ PACED = Group(
     "{paced_arrivals}",
     when=lambda row: row["paced_sources"],
 )
+CAPACITY = Group(
+    "Capacity, with a p99 within {capacity_limit_ms:g} ms",
+    when=lambda row: row["capacity_per_s"] is not None,
+)
 ENERGY = Group("Energy for one inference")
 SPREAD = Group("Spread over {builds} builds", when=lambda row: (row["builds"] or 1) > 1)
 DRIFT = Group("Drift under load, from a pass's first tenth to its last")
 COPIES = Group("Around the inference, in ms", details=True)
 STARTUP = Group("In a fresh process", details=True)
 SENSORS = Group("While timed", details=True)
-EXTRA_GROUPS = (PACED, ENERGY, SPREAD, DRIFT, COPIES, STARTUP, SENSORS)
+EXTRA_GROUPS = (CAPACITY, PACED, ENERGY, SPREAD, DRIFT, COPIES, STARTUP, SENSORS)
 
 
 def _kept_up(row: Record) -> str:
     return "yes" if row["paced_kept_up"] else f"no, {row['paced_samples_per_s']:.0f}/s"
+
+
+def _capacity_interval(row: Record) -> str:
+    return f"{cell(row['capacity_low_per_s'])} to {cell(row['capacity_high_per_s'])}"
 
 
 def _by_name(*columns: Column) -> dict[str, Column]:
@@ -209,6 +217,11 @@ _PLANNED = _by_name(
     Column("batch_axis", TEXT, "batch axis", "The campaign's `batch_axis`, if it states one."),
     Column("input_values", TEXT, "input values",
            "JSON: the values that were timed of the inputs which steer the model's work."),
+    Column("capacity_limit_ms", NUMBER, "limit ms",
+           "The p99 limit of a capacity row. The search chooses such a row's `batch`, which is the "
+           "server's batch limit, and with it the `shapes` and the profile's range."),
+    Column("request_shapes", TEXT, "request",
+           "The shapes that a capacity search starts from, whatever batch it chooses."),
     Column("builder", TEXT, "builder", "JSON: the builder's settings."),
     Column("built_with", TEXT, "built with",
            "JSON: what TensorRT's builder was told in the end, for `show --reproduce`: "
@@ -355,6 +368,29 @@ _MEASURED = _by_name(
            format="{:.1f}", combine=Combine.MEAN, source=PassKind.PACED, group=PACED, position=4),
     Column("paced_power_w", NUMBER, "paced W", "The mean power under the paced load.",
            combine=Combine.MEAN, source=PassKind.PACED),
+    Column("capacity_per_s", NUMBER, "requests/s",
+           "The highest rate of random arrivals, each of one sample, that was held with a p99 "
+           "within the limit. It is 0 if no rate was.", group=CAPACITY, position=1),
+    Column("capacity_low_per_s", NUMBER, "low", "The lower end of the capacity's interval."),
+    Column("capacity_high_per_s", NUMBER, "interval", "The upper end of the capacity's interval.",
+           group=CAPACITY, position=2, display=_capacity_interval),
+    Column("capacity_p99_ms", NUMBER, "p99 ms",
+           "The 99th percentile from arrival to result, while that rate was held.",
+           group=CAPACITY, position=3),
+    Column("capacity_streams", COUNT, "streams",
+           "The number of batches that the server computes at once.", group=CAPACITY, position=4),
+    Column("capacity_batches", TEXT, "batch sizes",
+           "The batch sizes that the server pads to, joined by commas."),
+    Column("capacity_mean_batch", NUMBER, "mean batch",
+           "The mean number of requests in a batch, while that rate was held.",
+           format="{:.1f}", group=CAPACITY, position=5),
+    Column("capacity_power_w", NUMBER, "W", "The mean power while that rate was held.",
+           group=CAPACITY, position=6),
+    Column("capacity_memory_mb", NUMBER, "server MiB", "The memory that the server takes, in MiB."),
+    Column("capacity_settled", FLAG, "settled",
+           "Whether power and temperature were level before that rate was held. Null without "
+           "sensors.", group=CAPACITY, position=7),
+    Column("capacity_search_s", NUMBER, "search s", "The time that the search took, builds aside."),
     Column("input_data", TEXT, "inputs", "Whether the inputs were `samples` or `generated`."),
     Column("calibration", TEXT, "calibration",
            "What calibrated the model: `samples`, `generated` inputs or a `cache`."),
