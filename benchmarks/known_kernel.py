@@ -18,11 +18,12 @@ from typing import Any
 import numpy as np
 
 from agents.worker.settings import Budget, Pace
-from agents.worker.timing.copies import RoundTrip
 from agents.worker.timing.cuda import Cuda
 from agents.worker.timing.lane import Lane
 from agents.worker.timing.loop import time_lanes
-from agents.worker.timing.paced import serve
+from agents.worker.timing.paced import serve_paced
+from agents.worker.timing.server import Server
+from agents.worker.timing.slot import DeviceSlot
 from benchmarks.measuring import verdict
 
 LENGTHS_MS = (0.02, 0.05, 0.2, 1, 5, 20)
@@ -89,13 +90,20 @@ def main() -> int:
         )
         close = abs(ours - reference) <= max(0.01 * reference, 0.002)
         met.append(verdict(f"{ms} ms, within 1% or 2 µs", figure, close and timed["cuda_graph"]))
-    server = RoundTrip(lane(SERVICE_MS))
+
+    def server(limit: int) -> Server:
+        slots = [DeviceSlot(Cuda()), DeviceSlot(Cuda())]
+        for slot in slots:
+            assert slot.cuda
+            slot.add(limit, Lane(Spin(library, slot.cuda, SERVICE_MS), slot.cuda, Budget()))
+        return Server(slots, {limit: slots[0].times(limit)})
+
     for pace, limit, statistic, multiple in LOADS:
-        served = serve({limit: server}, pace)
+        served = serve_paced(server(limit), pace)
         ratio = statistic(served.get("samples_ms", [np.nan])) / (multiple * SERVICE_MS)
         load = f"{pace.sources} x {pace.fps} {pace.arrivals}, batches of {limit}, within 5%"
         met.append(verdict(load, f"{ratio:.4f} of the arithmetic", abs(ratio - 1) <= 0.05))
-    kept_up = serve({1: server}, Pace(18, 12, seconds=2))["kept_up"]
+    kept_up = serve_paced(server(1), Pace(18, 12, seconds=2))["kept_up"]
     met.append(verdict("108% of its capacity is too much", f"kept up {kept_up}", not kept_up))
     return int(not all(met))
 

@@ -5,6 +5,7 @@ Both travel as JSON. A file is named by the digest of the bundle (a cache folder
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -27,6 +28,8 @@ SCALES_FILE = "io-scales.json"
 LEAST_CALIBRATED_SHARE = 0.25
 # An engine rounds in more places than the run that measures rounding, so it may err this much more.
 ROUNDING_SLACK = 5
+# How long a capacity search waits for power and temperature to settle.
+LONGEST_WARMING_S = 900
 
 
 class TextEnum(str, Enum):
@@ -71,6 +74,8 @@ class StepName(TextEnum):
     TIME = "time"
     ENERGY = "energy"
     PACED = "paced"
+    SURVEY = "survey"
+    CAPACITY = "capacity"
     LAYERS = "layers"
 
 
@@ -165,6 +170,31 @@ class Case:
     batch: int | None = 1
     family: str = ""
     rounding: str | None = None  # How far rounding alone moves each value of the reference.
+    repeated: bool = False  # Its files are of one request, which is repeated to fill the shapes.
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """A search for the highest rate within a p99 limit. With no axes, the batch is as planned."""
+
+    limit_ms: float
+    most_batch: int
+    batch_axes: dict[str, int]
+
+    @property
+    def limit_s(self) -> float:
+        return self.limit_ms / 1000
+
+    def window_s(self, budget: Budget) -> float:
+        """Return how long one rate is offered. A queue needs several limits' time to show."""
+        return max(min(2 * budget.max_seconds, budget.seconds or math.inf), 10 * self.limit_s)
+
+    def longest_window_s(self, budget: Budget) -> float:
+        """A low rate is offered for longer, to have enough requests for a p99."""
+        return max(self.window_s(budget), 10 * min(1, budget.seconds or 2 * budget.max_seconds))
+
+    def most_s(self, budget: Budget) -> float:
+        return LONGEST_WARMING_S + 200 * self.longest_window_s(budget)
 
 
 @dataclass(frozen=True)
@@ -195,6 +225,16 @@ class Job:
     reordered_outputs: tuple[str, ...] = ()  # The data decides the order of their rows.
     # The fp32 engine whose outputs are the reference of the cases that have none.
     reference_recipe: Recipe | None = None
+    capacity: Capacity | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One request to a worker. `label` names it in the progress display and in the log."""
+
+    name: StepName
+    label: str
+    job: Job
 
 
 @dataclass(frozen=True)
@@ -278,7 +318,7 @@ class Pass(TypedDict, total=False):
     telemetry_trouble: str | None
     no_graph_reason: str | None  # Why it ran without a CUDA graph.
     starved: bool  # The GPU may have waited for Python.
-    trouble: str  # Why an energy or paced pass has no numbers.
+    trouble: str  # Why an energy, paced or capacity pass has no numbers.
 
 
 class TimingPass(Pass, total=False):
@@ -319,6 +359,22 @@ class PacedPass(Pass, total=False):
     lacks_batches: list[int]  # Smaller batch sizes that failed, so that batches were padded.
 
 
+class CapacityPass(Pass, total=False):
+    """The highest rate that a server held, under the names of the store's columns."""
+
+    spent_s: float  # With the surveys before it.
+
+
+class Choice(TypedDict, total=False):
+    """The engine and the batch sizes that a capacity search chose."""
+
+    profile: list[int]  # The batches of its range: the least, the optimal and the most.
+    batches: list[int]
+    facts: EngineFacts
+    case: CaseCheck  # The shapes of a full batch, where they are not the planned ones.
+    served: CapacityPass
+
+
 class ProfiledLayer(TypedDict, total=False):
     """One layer of an engine, with its time in each profiled inference."""
 
@@ -339,6 +395,7 @@ class Outcome:
     passes: dict[str, TimingPass] = field(default_factory=dict)
     energy: dict[str, EnergyPass] = field(default_factory=dict)
     paced: dict[str, PacedPass] = field(default_factory=dict)
+    capacity: dict[str, CapacityPass] = field(default_factory=dict)
     layers: dict[str, list[ProfiledLayer]] = field(default_factory=dict)
     references: dict[str, str] = field(default_factory=dict)  # The digests of their bundles.
     case_errors: dict[str, str] = field(default_factory=dict)
@@ -374,6 +431,7 @@ def job_from_json(raw: dict[str, Any]) -> Job:
     job["reference_recipe"] = raw.get("reference_recipe") and recipe_of(raw["reference_recipe"])
     job["budget"] = Budget(**raw["budget"])
     job["pace"] = raw["pace"] and Pace(**raw["pace"])
+    job["capacity"] = raw.get("capacity") and Capacity(**raw["capacity"])
     job["cases"] = tuple(Case(**{**c, "shapes": tupled(c["shapes"])}) for c in raw["cases"])
     job["companions"] = tuple(map(job_from_json, raw["companions"]))
     return Job(**job)

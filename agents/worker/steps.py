@@ -17,6 +17,7 @@ from agents.worker.contract import (
     Job,
     Outcome,
     OutputErrors,
+    Shape,
     StepError,
     Workspace,
 )
@@ -139,7 +140,10 @@ def open_cuda(job: Job, metered: bool = False) -> Cuda | None:
 
 
 def bind(engine: backends.Engine, case: Case, workspace: Workspace) -> CaseCheck:
-    return engine.bind(case, tensors.load(workspace.file(case.inputs, TENSORS_FILE)))
+    inputs = tensors.load(workspace.file(case.inputs, TENSORS_FILE))
+    if case.repeated:
+        inputs = {name: tensors.fit(array, case.shapes[name]) for name, array in inputs.items()}
+    return engine.bind(case, inputs)
 
 
 def against_reference(
@@ -153,7 +157,17 @@ def against_reference(
     if missing:
         raise StepError(f"the engine lacks the reference's output '{missing[0]}'")
     noise = tensors.load(workspace.file(case.rounding, TENSORS_FILE)) if case.rounding else None
-    return compare_outputs(outputs, reference, noise, reordered, case.batch)
+    if not case.repeated:
+        return compare_outputs(outputs, reference, noise, reordered, case.batch)
+    first = {name: _first_request(outputs[name], want.shape) for name, want in reference.items()}
+    return compare_outputs(first, reference, noise, reordered)
+
+
+def _first_request(output: Any, shape: Shape) -> Any:
+    """Cut a batch's output to the shape of one request's, which may have lost its batch axis."""
+    if output.ndim == len(shape) + 1:
+        output = output[0]
+    return output[tuple(map(slice, shape))] if shape and output.ndim == len(shape) else output
 
 
 @contextlib.contextmanager

@@ -28,6 +28,7 @@ from pydantic import (
 )
 
 from agents.worker.settings import IO_LAYOUTS, IO_TYPES, PRESETS, ArrivalPattern, defaults_of
+from harness.campaign.quantities import limit_in_ms
 from inventory.backends import BACKENDS
 from inventory.selector import KEY, parse_selector
 from results.errors import InputError, unknown
@@ -149,6 +150,7 @@ SelectorText = Annotated[str, AfterValidator(_selector)]
 Percent = Annotated[
     float, BeforeValidator(lambda given: given.strip("±% ") if isinstance(given, str) else given)
 ]
+Limit = Annotated[str, BeforeValidator(lambda given: f"{limit_in_ms(str(given)):.10g}ms")]
 IoFormats = Annotated[list[Annotated[str, AfterValidator(_io_format)]], Commas]
 
 

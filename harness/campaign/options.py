@@ -97,6 +97,7 @@ RUN_OPTIONS = (
     _one("--sources", "N", "Serve N paced sources too, with --fps.", "paced.sources"),
     _one("--fps", "F", "Requests a second from each source.", "paced.fps"),
     _one("--arrivals", "KIND", "staggered, synchronised or poisson.", "paced.arrivals"),
+    _one("--capacity", "TIME", "Find the highest rate with a p99 within TIME.", "capacity"),
     _switch("--layers", "Time each layer too, in a pass of its own.", "layers"),
     _one("--build-timeout", "TIME", "How long a build may take.", "timeouts.build_s"),
     _one("--step-timeout", "TIME", "How long a check or a pass may take.", "timeouts.step_s"),

@@ -15,6 +15,7 @@ from results.errors import InputError
 # So they are given only numbers that are each followed by a unit.
 _NUMBER = r"[0-9]{1,15}(\.[0-9]+)?"
 _WITH_UNIT = rf"{_NUMBER}\s*[a-z]+\s*"
+_LONGEST_LIMIT_MS = 10_000
 
 
 def size_in_bytes(flag: str, text: str) -> int:
@@ -41,6 +42,17 @@ def duration_in_seconds(flag: str, text: str) -> float:
         with contextlib.suppress(ValueError, OverflowError):
             return Timedelta(duration).total_seconds()
     raise InputError(f"{flag} {text}: write a duration, as in 90s, 10m or 1h30m")
+
+
+def limit_in_ms(text: str) -> float:
+    """Parse a limit on latency. It needs its unit, as a bare number could be a rate or seconds."""
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?|\.\d+)\s*(s|ms|us|[µμ]s)", text.strip().lower())
+    if not found:
+        raise ValueError(f"'{text}' is no time. Give the p99 limit with its unit, as in 20ms")
+    ms = round(float(found[1]) * {"s": 1000, "ms": 1}.get(found[2], 0.001), 6)
+    if not 0 < ms <= _LONGEST_LIMIT_MS:
+        raise ValueError(f"a p99 limit has to be above 0, and {_LONGEST_LIMIT_MS // 1000}s at most")
+    return ms
 
 
 def seconds_until(flag: str, text: str, now: datetime) -> float:

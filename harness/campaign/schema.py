@@ -23,6 +23,7 @@ from harness.campaign.fields import (
     Engines,
     InputValue,
     IoFormats,
+    Limit,
     OneOrMany,
     Precision,
     RouteChoice,
@@ -33,7 +34,7 @@ from harness.campaign.fields import (
     section_of,
 )
 from harness.campaign.timing import Paced, Timing, check_together
-from results.errors import InputError, unknown
+from results.errors import InputError, Location, unknown
 
 _SOME = Field(min_length=1)
 _ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
@@ -219,6 +220,9 @@ class Settings(Section):
     )
     energy: bool = _key(False, "Measure the energy of an inference too.")
     paced: Paced = _key(Paced(), "A load of requests under which to measure latency too.")
+    capacity: Limit | None = _key(
+        None, "A p99 limit, as in `20ms`: find the highest rate within it, at any batch size."
+    )
     layers: bool = _key(False, "Time each layer too, in a pass of its own.")
     notes: Words = _key([], "Text to keep in each row's `notes`.")
     seed: NonNegativeInt = _key(0, "The seed of generated inputs.")
@@ -281,6 +285,26 @@ class ModelSpec(Settings):
         return given
 
 
+def _check_capacity(model: ModelSpec) -> None:
+    timing = model.timing
+    conflicts: dict[Location, object] = {
+        ("paced",): model.paced.pace(),
+        ("timing", "streams"): timing.streams > 1,
+        ("timing", "cold_l2"): timing.cold_l2,
+        ("timing", "idle_s"): timing.idle_s,
+        ("rebuilds",): model.rebuilds > 1,
+        ("build_only",): model.build_only,
+        ("whole_module",): model.whole_module,
+    }
+    for at, given in conflicts.items():
+        if given and model.capacity:
+            raise InputError(
+                "a capacity search chooses its own load, streams and builds, so it does not go "
+                f"with `{at[-1]}`. Measure the two in separate runs",
+                at,
+            )
+
+
 class CampaignSpec(Settings):
     """What to measure: models, at precisions and in profiles, with backends, on devices."""
 
@@ -301,6 +325,7 @@ class CampaignSpec(Settings):
         for index, model in enumerate(map(self.effective, self.models)):
             try:
                 check_together(model.timing, model.paced, model.whole_module)
+                _check_capacity(model)
             except InputError as error:
                 raise InputError(str(error), ("models", index, *error.at)) from None
         return self

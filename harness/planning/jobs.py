@@ -95,7 +95,7 @@ class PlannedJob:
             f"{end}_shapes": format_spec({n: getattr(r, end) for n, r in ranges.items()}) or None
             for end in ("min", "opt", "max")
         }
-        verdict = measurement.verdict
+        verdict, capacity = measurement.verdict, self.model.capacity
         values = self.model.feeder.steering_values(shapes)
         work = {"input_values": json.dumps(values) if values else None}
         steered = [f"timed with the input {value}" for value in steering_values(work)]
@@ -114,6 +114,8 @@ class PlannedJob:
             "dims": json.dumps(_dims(self.model, shapes)),
             "batch_axis": None if spec.batch_axis is None else str(spec.batch_axis),
             **work,
+            "capacity_limit_ms": capacity and capacity.limit_ms,
+            "request_shapes": capacity and format_spec(shapes),
             "notes": join_notes([*spec.notes, *steered, *(() if verdict else self._left_out())]),
             "status": verdict.status if verdict else Status.PLANNED,
             "reason": verdict.reason if verdict else None,
@@ -221,9 +223,9 @@ def _exact(model: Model) -> list[TimedProfile]:
 
 def _engines(model: Model, place: Place) -> list[Sequence[TimedProfile]]:
     """Return the profiles of each engine to build."""
-    if place.device.kind == "dla":  # It takes static shapes only.
+    if place.device.kind == "dla" and not model.capacity:  # It takes static shapes only.
         return [[timed] for timed in _exact(model)]
-    if model.spec.engines == "multi-profile":
+    if model.spec.engines == "multi-profile" and not model.capacity:
         return [model.profiles]
     return [[timed] for timed in model.profiles]
 
@@ -291,12 +293,14 @@ def _why_not_settings(spec: ModelSpec, place: Place) -> str | None:
 
 
 def _dims(model: Model, shapes: Shapes) -> dict[str, int]:
+    """Return the named dimensions, but for a batch that a capacity search is to choose."""
+    chosen = capacity.batch_axes if (capacity := model.capacity) else {}
     return {
         dim: size
         for tensor in model.facts.inputs
         if not tensor.is_shape
-        for dim, size in zip(tensor.dims, shapes[tensor.name])
-        if isinstance(dim, str)
+        for axis, (dim, size) in enumerate(zip(tensor.dims, shapes[tensor.name]))
+        if isinstance(dim, str) and axis != chosen.get(tensor.name)
     }
 
 

@@ -10,7 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from agents.paths import expand_user
-from agents.worker.contract import CALIBRATION_CACHE_FILE, ENGINE_FILE, TIMING_CACHE_FILE, Profile
+from agents.worker.contract import (
+    CALIBRATION_CACHE_FILE,
+    ENGINE_FILE,
+    TIMING_CACHE_FILE,
+    Capacity,
+    Profile,
+)
 from harness.campaign.schema import ModelSpec, Values
 from harness.campaign.text import require_file
 from harness.campaign.wildcards import matching
@@ -18,6 +24,7 @@ from harness.models.facts import Facts, opaque_facts, read_facts
 from harness.models.inputs import Feeder, needs_value, split_rows
 from harness.models.limits import Limits, stated_limits
 from harness.models.samples import read_raw_sample, read_samples
+from harness.planning.capacity import capacity_of, request_profiles
 from harness.planning.profiles import plan_profiles
 from harness.planning.timed import TimedProfile
 from results.errors import InputError, Location, unknown
@@ -48,6 +55,10 @@ class Model:
     engine: Path | None = None
     input_files: dict[str, Path] = field(default_factory=dict)
     reason: str = ""  # Why it cannot be measured, if it is `Unusable`.
+
+    @property
+    def capacity(self) -> Capacity | None:
+        return capacity_of(self.spec, self.facts)
 
     @property
     def opaque(self) -> bool:
@@ -92,9 +103,9 @@ def resolve_model(index: int, spec: ModelSpec, folder: Path) -> Model:
     if engine and spec.path is None:
         facts = opaque_facts(engine)
         shapes = {repr(shapes): shapes for shapes in spec.shapes or ({},)}
-        profile = TimedProfile(PREBUILT, tuple(shapes.values()))
+        profiles = request_profiles(spec, facts, [TimedProfile(PREBUILT, tuple(shapes.values()))])
         precisions = tuple(spec.precisions or ["as-is"])
-        return named(facts, precisions, (profile,), Feeder(facts, {}, spec.seed))
+        return named(facts, precisions, profiles, Feeder(facts, {}, spec.seed))
 
     facts = _read_model(folder, spec.path or "", spec, ("path",))
     _check_names(spec, facts)
@@ -105,7 +116,7 @@ def resolve_model(index: int, spec: ModelSpec, folder: Path) -> Model:
     return named(
         facts,
         _precisions(spec, facts),
-        profiles,
+        request_profiles(spec, facts, profiles),
         feeder,
         own_files,
         _nodes(facts, spec.keep_fp32, ("keep_fp32",)),

@@ -13,6 +13,7 @@ from harness.campaign.wildcards import matching
 from harness.models.facts import Facts
 from harness.models.inputs import needs_value
 from harness.models.samples import Sample
+from harness.planning.capacity import capacity_of
 from harness.planning.dimensions import Dimensions, Sizes
 from harness.planning.expressions import evaluate
 from harness.planning.timed import AUTO, TimedProfile, per_shape, profile_of
@@ -48,7 +49,8 @@ def plan_profiles(
         mislabelled = len(shapes) > 1 and not all(map(dimensions.follows_labels, shapes))
         apart = spec.per_shape or mislabelled
         profiles = per_shape(facts, shapes) if apart else [_auto(dimensions, shapes)]
-    for symbol in sorted(dimensions.defaulted):
+    searched = (search := capacity_of(spec, facts)) and search.batch_axes
+    for symbol in sorted(dimensions.defaulted - set(facts.batch_symbols if searched else ())):
         log.warning(
             "%s: '%s' is open, so it is 1. Set it with --dim %s=1,8", spec.name, symbol, symbol
         )

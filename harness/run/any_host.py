@@ -165,6 +165,7 @@ def _model(model: Model) -> Model:
         calibration_cache=model.calibration_cache and model.calibration_cache.name,
         engine=model.engine and model.engine.name,
         opaque=model.opaque,
+        capacity=model.capacity,
         reason=model.reason,
         stated_limits=_answers(model.stated_limits, limited),
         reordered=model.reordered_outputs(),

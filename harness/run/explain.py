@@ -37,19 +37,24 @@ def explain(row: Row, found: Findings) -> tuple[str | None, list[str]]:
     series = row["series_id"]
     passes = found.passes[series]
     energy, paced = found.energy.get(series, []), found.paced.get(series, [])
+    served = [found.choice["served"]] if found.choice else []
     conditions = [
-        *_bounds(row, passes, energy),
-        *_throttling(row, [*energy, *paced]),
+        *_bounds(row, passes, energy, served),
+        *_throttling(row, [*energy, *paced, *served]),
         *_noise(row, passes),
-        *_sharing(row, [*passes, *paced]),
+        *_sharing(row, [*passes, *paced, *served]),
     ]
     notes = [f"{condition}: {sentence}" for condition, sentence in conditions]
     names = ",".join(dict.fromkeys(condition for condition, _ in conditions))
-    return names or None, [*notes, *_timing_gaps(row, passes), *_extra_gaps(row, energy, paced)]
+    notes += [*_timing_gaps(row, passes), *_extra_gaps(row, energy, paced), *_capacity_gaps(row)]
+    return names or None, notes
 
 
-def _bounds(row: Row, passes: Sequence[Pass], energy: Sequence[Pass]) -> _Explained:
-    for reports, figures in ((passes, "its latency and rate"), (energy, "its energy")):
+def _bounds(
+    row: Row, passes: Sequence[Pass], energy: Sequence[Pass], served: Sequence[Pass]
+) -> _Explained:
+    spoiled = ((passes, "its latency and rate"), (energy, "its energy"), (served, "its capacity"))
+    for reports, figures in spoiled:
         if any(report.get("starved") for report in reports):
             yield (
                 Condition.ENQUEUE_BOUND,
@@ -86,7 +91,7 @@ def _throttling(row: Row, extra: Sequence[Pass]) -> _Explained:
     elif any(
         report.get("throttle_reasons") or report.get("overcurrent_events") for report in extra
     ):
-        yield Condition.THROTTLED, "the device lowered its clocks in the energy or paced passes"
+        yield Condition.THROTTLED, "the device lowered its clocks under the longer loads"
 
 
 def _noise(row: Row, passes: Sequence[TimingPass]) -> _Explained:
@@ -149,6 +154,13 @@ def _extra_gaps(
         yield f"paced without a CUDA graph: {reason}"
     if lacking := sorted({batch for report in paced for batch in report.get("lacks_batches", ())}):
         yield f"paced without batches of {', '.join(map(str, lacking))}, so padded further"
+
+
+def _capacity_gaps(row: Row) -> Iterator[str]:
+    if row.get("capacity_per_s") == 0:
+        yield f"even a light load misses a p99 of {row['capacity_limit_ms']:g} ms"
+    elif row.get("capacity_settled") is False:
+        yield "power or temperature still moved at the end, so the capacity may fall further"
 
 
 def _first(reasons: Iterable[str | None]) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from agents.sequence import Findings
-from agents.worker.contract import Disturbance, EnergyPass, PacedPass
+from agents.worker.contract import CapacityPass, Disturbance, EnergyPass, PacedPass
 from agents.worker.settings import Budget
 from agents.worker.timing.stopping import why_enough
 from results.columns import PassKind, combine_passes
@@ -38,6 +38,7 @@ def figures(planned: Row, found: Findings) -> Row:
         "repeated_passes": found.repeats.get(series, 0),
         **_energy(found.energy.get(series, ())),
         **_paced(found.paced.get(series, ())),
+        **(_capacity(found.choice["served"], row) if found.choice else {}),
     }
 
 
@@ -69,3 +70,12 @@ def _paced(passes: Sequence[PacedPass]) -> Row:
         kept = ("median_ms", "median_low_ms", "median_high_ms", "p99_ms")
         row |= {f"paced_{key}": latency[key] for key in kept}
     return row
+
+
+def _capacity(served: CapacityPass, latency: Row) -> Row:
+    row: Row = {key: value for key, value in served.items() if key.startswith("capacity_")}
+    # One process served the load. The timing passes tell how much processes differ.
+    spread = latency["median_high_ms"] / latency["median_ms"]
+    row["capacity_low_per_s"] /= spread
+    row["capacity_high_per_s"] *= spread
+    return row | {"capacity_search_s": served["spent_s"]}

@@ -100,6 +100,7 @@ class JobRun:
             matrix_nodes=len(model.facts.matrix_nodes),
             reordered_outputs=model.reordered_outputs(random),
             reference_recipe=self._reference_recipe(),
+            capacity=model.capacity,
         )
 
     def _reference_recipe(self) -> Recipe | None:

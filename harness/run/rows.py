@@ -73,9 +73,10 @@ def write_rows(
 def _row(planned: Row, context: RowContext, found: Findings) -> Row:
     series = planned["series_id"]
     first = found.builds[0] if found.builds else Build({})
-    engine, checked = first.facts, first.checks.get(series, {})
+    choice = found.choice or {}  # A search built its engine, which was then found in the cache.
+    engine, checked = first.facts | choice.get("facts", {}), first.checks.get(series, {})
     row: Row = planned | {key: engine.get(key) for key in _ENGINE_COLUMNS}
-    row |= _prebuilt_shapes(checked)
+    row |= _unplanned_shapes(choice.get("case", checked))
     row |= {"engine_hash": engine.get("engine"), "graph_hash": context.graph_hash}
     if built_with := engine.get("built_with"):
         row["built_with"] = json.dumps(built_with)
@@ -111,8 +112,8 @@ def _row(planned: Row, context: RowContext, found: Findings) -> Row:
     }
 
 
-def _prebuilt_shapes(checked: CaseCheck) -> Row:
-    """Return the columns that a prebuilt engine told, and that the plan could not know."""
+def _unplanned_shapes(checked: CaseCheck) -> Row:
+    """Return the columns that a prebuilt engine told or a capacity search chose."""
     if "shapes" not in checked:
         return {}
     row: Row = {"engine_profiles": checked["profiles"]}

@@ -37,8 +37,11 @@ class Engine(Protocol):
     def check_case(self) -> CaseCheck:
         """After a run, report the types of the matrix layers, if they can differ by case."""
 
+    def keep_kernels(self) -> None:
+        """Keep the kernels that it has compiled, which speeds later loads up."""
+
     def finish_check(self) -> EngineFacts:
-        """Keep what speeds later loads up, and report what holds for every case."""
+        """Keep its kernels, and report what holds for every case."""
 
     def profile_layers(self, warmup: int, iterations: int) -> list[ProfiledLayer]:
         """Return the layers in the order that they run. With no iterations, they have no times."""

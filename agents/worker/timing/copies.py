@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import time
+import zlib
 from statistics import fmean, median
 from typing import cast
 
@@ -18,7 +19,7 @@ class RoundTrip:
     """Calling it serves one batch: inputs to the device, the inference, and outputs back."""
 
     def __init__(self, lane: Lane) -> None:
-        self._lane, cuda = lane, lane.cuda
+        self.lane, cuda = lane, lane.cuda
         self._inputs: list[tuple[int, int, int]] = []
         self._outputs: list[tuple[int, int, int]] = []
         self.enqueue_s = self.queueing_s = 0.0
@@ -34,16 +35,16 @@ class RoundTrip:
         self()  # The first copy through new pages is slow.
 
     def __call__(self) -> None:
-        cuda = self._lane.cuda
+        cuda = self.lane.cuda
         if cuda is None:
-            self._lane.launch()
+            self.lane.launch()
             return
         start = time.perf_counter()
-        self._copy_in(cuda)
+        self.copy_in(cuda)
         launching = time.perf_counter()
-        self._lane.launch()
+        self.lane.launch()
         self.enqueue_s = time.perf_counter() - launching
-        self._copy_out(cuda)
+        self.copy_out(cuda)
         self.queueing_s = time.perf_counter() - start - self.enqueue_s
         cuda.wait()
 
@@ -52,17 +53,39 @@ class RoundTrip:
         start, between, end = cuda.events(3)
         cuda.hold(2 * self.queueing_s + 1e-4)
         cuda.record(start)
-        self._copy_in(cuda)
+        self.copy_in(cuda)
         cuda.record(between)
-        self._copy_out(cuda)
+        self.copy_out(cuda)
         cuda.record(end)
         return cuda.elapsed_ms(start, between), cuda.elapsed_ms(between, end)
 
-    def _copy_in(self, cuda: Cuda) -> None:
+    def stages_ms(self, cuda: Cuda) -> list[float]:
+        """Time the copy in, the compute and the copy out of one batch, queued in the same way."""
+        events = cuda.events(4)
+        cuda.hold(2 * (self.queueing_s + self.enqueue_s) + 1e-4)
+        cuda.record(events[0])
+        self.copy_in(cuda)
+        cuda.record(events[1])
+        self.lane.launch()
+        cuda.record(events[2])
+        self.copy_out(cuda)
+        cuda.record(events[3])
+        return [cuda.elapsed_ms(*pair) for pair in zip(events, events[1:])]
+
+    def outputs_digest(self) -> list[int]:
+        """Serve one batch into cleared buffers, and return a checksum of each output."""
+        assert self.lane.cuda
+        for address, _, size in self._outputs:
+            self.lane.cuda.clear(address, size)
+        self()
+        views = ((ctypes.c_char * size).from_address(host) for _, host, size in self._outputs)
+        return [zlib.crc32(view) for view in views]
+
+    def copy_in(self, cuda: Cuda) -> None:
         for copy in self._inputs:
             cuda.copy_in(*copy)
 
-    def _copy_out(self, cuda: Cuda) -> None:
+    def copy_out(self, cuda: Cuda) -> None:
         for copy in self._outputs:
             cuda.copy_out(*copy)
 

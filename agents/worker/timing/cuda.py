@@ -16,7 +16,7 @@ from agents.worker.contract import Fault, Shape, StepError
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
-_OUT_OF_MEMORY = 2
+_OUT_OF_MEMORY, _NOT_READY = 2, 600
 _ILLEGAL_ACCESS = range(700, 720)
 _NON_BLOCKING_STREAM = 1
 _RELAXED_CAPTURE = 2
@@ -134,6 +134,16 @@ class Cuda:
 
     def record(self, event: c_void_p) -> None:
         self._call("cuEventRecord", event, self._stream)
+
+    def has_passed(self, event: c_void_p) -> bool:
+        status = self._driver.cuEventQuery(event)
+        if status != _NOT_READY:
+            self._check("cuEventQuery", status)
+        return not status
+
+    def wait_for(self, event: c_void_p) -> None:
+        """Make the stream, and not the host, wait for another stream's event."""
+        self._call("cuStreamWaitEvent", self._stream, event, 0)
 
     def elapsed_ms(self, start: c_void_p, end: c_void_p) -> float:
         """Wait for `end`, and return the time between the two events."""

@@ -67,13 +67,13 @@ class MemoryMeter:
 
     def grown_mb(self, lanes: Sequence[Lane]) -> float | None:
         grown = self._used_bytes() - self._before
-        for lane in lanes:
-            if self._shared and lane.cuda:
-                held = lane.engine.held_bytes()
-                if held is None:
-                    return None
-                grown += held + lane.cuda.allocated_bytes()
-            grown -= lane.flush_bytes
+        if self._shared:  # Lanes may share an engine or a stream.
+            held = [engine.held_bytes() for engine in {lane.engine for lane in lanes}]
+            if None in held:
+                return None
+            streams = {lane.cuda for lane in lanes if lane.cuda}
+            grown += sum(filter(None, held)) + sum(cuda.allocated_bytes() for cuda in streams)
+        grown -= sum(lane.flush_bytes for lane in lanes)
         return grown / 2**20 if grown > 0 else None
 
     def _used_bytes(self) -> int:

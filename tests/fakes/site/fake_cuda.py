@@ -149,6 +149,12 @@ class Driver:
     def cuEventSynchronize(self, event):
         return 0
 
+    cuEventQuery = cuEventSynchronize
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self.now_ms[stream.value] = max(self.now_ms[stream.value], self.events[event.value])
+        return 0
+
     def cuEventElapsedTime(self, elapsed, start, end):
         elapsed._obj.value = self.events[end.value] - self.events[start.value]
         return 0

@@ -1,0 +1,145 @@
+"""Find the highest rate that a server holds within a p99 limit, and confirm it once it is warm."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from statistics import fmean, geometric_mean
+from typing import Protocol, Sequence
+
+import numpy as np
+
+from agents.worker.contract import LONGEST_WARMING_S, Pass
+
+_FIRST_TRY = 0.85  # Of the throughput in full batches.
+_LIGHTEST = 0.005  # Of the same. So few requests hardly ever meet, so a lighter load is no better.
+_COARSE = 1.04  # The search ends on a bracket this wide. A further stream has to gain as much.
+_STEP = 1.015
+_LEAST_WINDOWS, _HELD_WINDOWS = 18, 5
+_LEVEL_C, _LEVEL_POWER = 1.0, 0.04
+
+
+@dataclass(frozen=True)
+class Window:
+    """A stretch of random arrivals at one rate."""
+
+    rate: float
+    seconds: float
+    latencies_ms: list[float]  # Empty if the server fell behind.
+    mean_batch: float
+    readings: Pass
+
+
+class Bench(Protocol):
+    """A device under a server."""
+
+    def throughput(self, streams: int) -> float | None:
+        """Return the requests a second in full batches, or None if it cannot have those streams."""
+
+    def window(self, streams: int, rate: float, brief: bool) -> Window: ...
+
+
+@dataclass(frozen=True)
+class HighestRate:
+    """The rate that was held, or 0. Windows passed and failed by turns between `low` and `high`."""
+
+    rate: float
+    low: float
+    high: float
+    streams: int
+    held: Sequence[Window]
+    settled: bool | None = None
+
+
+def p99_ms(windows: Sequence[Window]) -> float:
+    if not all(window.latencies_ms for window in windows):
+        return math.inf
+    return float(np.percentile(np.concatenate([window.latencies_ms for window in windows]), 99))
+
+
+def highest_rate(bench: Bench, limit_ms: float) -> HighestRate:
+    """Add streams while that helps, and confirm the best."""
+    best, streams, lightest, ceiling = 0.0, 0, 0.0, 0.0
+    while throughput := bench.throughput(streams + 1):
+        lightest = lightest or _LIGHTEST * throughput
+        found = _bisect(bench, streams + 1, limit_ms, max(best * _COARSE, lightest), throughput)
+        if not found:
+            break
+        best, streams, ceiling = found, streams + 1, throughput
+    if not best:
+        return HighestRate(0, 0, 0, 1, ())
+    windows, settled = _until_settled(bench, streams, limit_ms, best, lightest, ceiling)
+    rate, step = geometric_mean(window.rate for window in windows), _STEP
+    while rate >= lightest:
+        held = _hold(bench, streams, limit_ms, rate)
+        windows += held
+        if p99_ms(held) <= limit_ms:
+            failed = [w.rate / _STEP for w in windows if p99_ms([w]) > limit_ms]
+            passed = [w.rate * _STEP for w in windows if p99_ms([w]) <= limit_ms]
+            low, high = min([rate / _STEP, *failed]), max([rate * _STEP, *passed])
+            return HighestRate(rate, low, high, streams, held, settled)
+        rate, step = rate / step, step**2
+    return HighestRate(0, 0, best, streams, (), settled)
+
+
+def _bisect(bench: Bench, streams: int, limit_ms: float, least: float, most: float) -> float:
+    """Return about the highest rate that passes, or 0 if not even `least` does."""
+
+    def passes(rate: float) -> bool:
+        # Twice, as one stall of the host would send the search the wrong way.
+        return any(p99_ms([bench.window(streams, rate, True)]) <= limit_ms for _ in range(2))
+
+    if least >= most or (streams > 1 and not passes(least)):
+        return 0
+    low, high = least if streams > 1 else 0, most
+    rate = _FIRST_TRY * most if low < _FIRST_TRY * most else (low + high) / 2
+    while high > max(low * _COARSE, least):
+        low, high = (rate, high) if passes(rate) else (low, rate)
+        rate = max(least, (low + high) / 2 if low or high > most / 4 else high / 4)
+    return low
+
+
+def _until_settled(
+    bench: Bench, streams: int, limit_ms: float, rate: float, least: float, most: float
+) -> tuple[list[Window], bool | None]:
+    """Follow the limit up and down while the device warms. Return the last third's windows."""
+    windows: list[Window] = []
+    run = 0  # How many windows in a row have passed or, below zero, failed.
+    while True:
+        windows.append(bench.window(streams, rate, False))
+        passed = p99_ms(windows[-1:]) <= limit_ms
+        run = max(run, 0) + 1 if passed else min(run, 0) - 1
+        stride = min(2 ** max(0, abs(run) - 2), 16)
+        rate = min(most, max(least, rate * _STEP ** (stride if passed else -stride)))
+        if len(windows) >= _LEAST_WINDOWS:
+            last = windows[-(len(windows) // 3) :]
+            level = _level(last)
+            if level is not False or sum(w.seconds for w in windows) >= LONGEST_WARMING_S:
+                return last, level
+
+
+def _level(windows: Sequence[Window]) -> bool | None:
+    """Tell whether power and temperature are level, or None if neither is known.
+
+    The windows are a fixed share of all so far, so that a slow rise adds up and is seen.
+    """
+    verdicts = []
+    for key in ("temperature_c", "power_w"):
+        values = [value for w in windows if isinstance(value := w.readings.get(key), (int, float))]
+        if len(values) > 1:
+            third = max(1, len(values) // 3)
+            early, late = fmean(values[:third]), fmean(values[-third:])
+            allowed = _LEVEL_POWER * late if key == "power_w" else _LEVEL_C
+            verdicts.append(abs(late - early) < allowed)
+    return all(verdicts) if verdicts else None
+
+
+def _hold(bench: Bench, streams: int, limit_ms: float, rate: float) -> list[Window]:
+    """Hold the rate, but stop once so many requests were late that the rest cannot mend it."""
+    held: list[Window] = []
+    late = 0.0
+    while len(held) < _HELD_WINDOWS and late <= 0.01 * _HELD_WINDOWS:
+        held.append(bench.window(streams, rate, False))
+        latencies_ms = held[-1].latencies_ms
+        late += float(np.mean(np.greater(latencies_ms, limit_ms))) if latencies_ms else 1
+    return held

@@ -1,0 +1,85 @@
+"""The search for the highest rate, on made-up devices."""
+
+import math
+
+import numpy as np
+import pytest
+
+from agents.worker.timing import server
+from agents.worker.timing.highest_rate import highest_rate, p99_ms
+from agents.worker.timing.paced import poisson_arrivals
+from tests.support.servers import MadeUpBench, MadeUpDevice
+
+BATCHING = {size: (0.01 * size, 0.2 + 0.01 * size, 0.01) for size in (1, 4, 8, 12, 16, 20)}
+
+
+def long_run_p99(times_ms, rate):
+    served = MadeUpDevice(times_ms).serve(poisson_arrivals(40_000, rate, 999), 40_000 / rate)
+    return np.percentile(served.latencies_ms, 99) if served.kept_up else math.inf
+
+
+def test_a_long_run_is_within_the_limit_just_below_the_capacity_and_not_above_it():
+    found = highest_rate(MadeUpBench(BATCHING, requests=1500), 1)
+    assert found.low < found.rate < found.high < 1.25 * found.low
+    assert p99_ms(found.held) <= 1
+    assert long_run_p99(BATCHING, 0.95 * found.rate) < 1 < long_run_p99(BATCHING, 1.1 * found.rate)
+    assert (found.streams, found.settled) == (1, None)
+
+
+def test_a_device_that_misses_the_limit_at_any_load_has_no_capacity():
+    bench = MadeUpBench({1: 3}, requests=100)
+    found = highest_rate(bench, 2)
+    assert (found.rate, found.high, found.held) == (0, 0, ())
+    assert len(bench.offered) <= 16
+
+
+def test_the_rate_is_that_of_the_hot_device_however_slowly_it_warms():
+    def heat(seconds):
+        celsius = 85 - 45 * math.exp(-seconds / 60)
+        return celsius, 1.5 if celsius > 80 else 1
+
+    cold = highest_rate(MadeUpBench({8: 1}, requests=250), 10)
+    hot = highest_rate(MadeUpBench({8: 1}, heat=heat, requests=250), 10)
+    assert hot.settled
+    assert hot.rate == pytest.approx(cold.rate / 1.5, rel=0.06)
+
+
+def test_a_device_that_never_stops_warming_is_not_called_settled():
+    bench = MadeUpBench({8: 1}, heat=lambda seconds: (seconds, 1), requests=10)
+    assert highest_rate(bench, 10).settled is False
+
+
+def test_streams_are_added_while_they_gain_and_skipped_once_they_cannot():
+    bench = MadeUpBench({4: 1}, most_streams=4, requests=500)
+    alone = bench.throughput
+    bench.throughput = lambda streams: alone(streams) if streams <= 2 else 0.9 * alone(2)
+    found = highest_rate(bench, 10)
+    assert (found.streams, found.rate) == (2, pytest.approx(8000, rel=0.08))
+    assert {streams for streams, _ in bench.offered} == {1, 2}
+
+
+def test_the_servers_work_does_not_grow_with_the_requests_in_a_batch():
+    polls = []
+
+    class Counted(MadeUpDevice):
+        def pause(self, until, busy):
+            polls.append(until)
+            super().pause(self.clock + 1e-4, busy)
+
+    served = Counted({1000: 1}).serve(poisson_arrivals(90_000, 900_000, 0), 0.1)
+    assert served.kept_up
+    assert len(polls) < 2000
+
+
+def test_a_server_gives_up_on_a_queue_that_has_outgrown_its_patience():
+    device = MadeUpDevice({1: 1})
+    assert not device.serve(poisson_arrivals(100_000, 10_000, 0), 10, patience_s=0.05).kept_up
+    assert device.clock < 0.1
+
+
+def test_a_nap_never_sleeps_past_the_end_of_a_batch_for_long(monkeypatch):
+    slept = []
+    monkeypatch.setattr(server.time, "sleep", slept.append)
+    server.nap(math.inf, True)
+    server.spin(math.inf, True)
+    assert slept == [0.0001]
