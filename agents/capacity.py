@@ -58,8 +58,8 @@ def search(job: Job, log: list[str]) -> Search:
         return choice
     surveys_s, repeats = choice["served"]["spent_s"], job.budget.max_repeats
     while True:
-        serving = replace(_serving(job, choice), engine=choice["facts"]["engine"])
-        outcome = yield Step(StepName.CAPACITY, "capacity", serving)
+        server = replace(serving(job, choice), engine=choice["facts"]["engine"])
+        outcome = yield Step(StepName.CAPACITY, "capacity", server)
         log.append(f"=== capacity\n{outcome.log}{outcome.error or ''}\n")
         if outcome.fault == Fault.MEMORY and len(choice["batches"]) > 1:
             choice["batches"] = _spaced(choice["profile"][0], choice["batches"][-1] // 2)
@@ -72,7 +72,7 @@ def search(job: Job, log: list[str]) -> Search:
             break
         repeats -= 1
     if job.capacity and job.capacity.batch_axes:
-        [profile], case = serving.recipe.profiles, serving.cases[-1]
+        [profile], case = server.recipe.profiles, server.cases[-1]
         ranges = {name: vars(bounds) for name, bounds in profile.ranges.items()}
         choice["case"] = {"shapes": case.shapes, "ranges": ranges, "profiles": 1}
         choice["case"]["batch"] = case.batch
@@ -81,11 +81,12 @@ def search(job: Job, log: list[str]) -> Search:
 
 def full_batch(job: Job, choice: Choice) -> Job:
     """Return the job that checks and times one full batch on the chosen engine."""
-    serving = _serving(job, choice)
-    return replace(serving, cases=serving.cases[-1:], reference_recipe=None)
+    server = serving(job, choice)
+    return replace(server, cases=server.cases[-1:], reference_recipe=None)
 
 
-def _serving(job: Job, choice: Choice) -> Job:
+def serving(job: Job, choice: Choice) -> Job:
+    """Return the job with the chosen range, and a case for each of the server's batch sizes."""
     low, opt, high = choice["profile"]
     return _resized(job, (low, opt, high), choice["batches"])
 
