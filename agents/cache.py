@@ -27,6 +27,7 @@ from agents.pins import Pins
 Facts = Dict[str, Any]
 
 _FOLDERS = ("bundles", "memos", "kernels", "scratch", "locks", "pins", "hosts")
+_BEING_MADE = "a file of the cache that is being made"
 
 
 def digest_of(value: Any) -> str:
@@ -180,22 +181,36 @@ class Cache:
     def memoized(self, recipe: Any, make: Callable[[Path], Facts]) -> Memo:
         """Return what `make` wrote and returned for this recipe. It runs once among all callers."""
         key = digest_of(recipe)
-        with locked(self.locks / key, what="a file of the cache that is being made"):
+        with locked(self.locks / key, what=_BEING_MADE):
             if memo := self._recall(key):
                 return memo
             with self.staging() as folder:
                 facts = make(folder)
-                bundle = self.add(folder)
-                content = {"recipe": recipe, "bundle": asdict(bundle), "facts": facts}
-                written = folder.with_name("memo")
-                written.write_text(json.dumps({**content, "check": digest_of(content)}))
-                written.replace(self.memos / key)
-            return Memo(bundle, facts, reused=False)
+                return Memo(self._remember(recipe, folder, facts), facts, reused=False)
+
+    def recall(self, recipe: Any) -> Memo | None:
+        """Return what the recipe last gave, if that is here and intact."""
+        return self._recall(digest_of(recipe))
+
+    def revise(self, recipe: Any, write: Callable[[Memo | None, Path], None]) -> None:
+        """Have `write` make the recipe's files from its present ones, one caller at a time."""
+        key = digest_of(recipe)
+        with locked(self.locks / key, what=_BEING_MADE), self.staging() as folder:
+            write(self._recall(key), folder)
+            self._remember(recipe, folder, {})
+
+    def _remember(self, recipe: Any, folder: Path, facts: Facts) -> Bundle:
+        bundle = self.add(folder)
+        content = {"recipe": recipe, "bundle": asdict(bundle), "facts": facts}
+        written = folder.with_name("memo")
+        written.write_text(json.dumps({**content, "check": digest_of(content)}))
+        written.replace(self.memos / digest_of(recipe))
+        return bundle
 
     def forget(self, recipe: Any) -> None:
         """Have the recipe made anew next time, with new kernels. Its bundle ages out as usual."""
         key = digest_of(recipe)
-        with locked(self.locks / key, what="a file of the cache that is being made"):
+        with locked(self.locks / key, what=_BEING_MADE):
             if memo := self._recall(key):
                 for path in (self.memos / key, *self.kernels.glob(f"{memo.bundle.digest}*")):
                     path.unlink(missing_ok=True)

@@ -11,6 +11,7 @@ from typing import Any, cast
 from agents.cache import Cache, Facts
 from agents.launch import launch
 from agents.locks import device_lock, host_lock
+from agents.timings import build_with_timings
 from agents.worker.contract import ENGINE_FILE, EngineFacts, Fault, Job, Outcome, StepName, Target
 from agents.worker.settings import defaults_of, without_defaults
 
@@ -115,7 +116,11 @@ def _build(cache: Cache, job: Job, python: str, timeout_s: float) -> Outcome:
 
     def make(output: Path) -> Facts:
         nonlocal outcome
-        outcome = _in_worker(cache, StepName.BUILD, job, python, timeout_s, output)
+
+        def build(seeded: Job) -> Outcome:
+            return _in_worker(cache, StepName.BUILD, seeded, python, timeout_s, output)
+
+        outcome = build_with_timings(cache, job, output, build)
         if outcome.error:
             raise _BuildFailed
         return dict(outcome.facts)

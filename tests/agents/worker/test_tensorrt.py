@@ -123,14 +123,13 @@ def test_a_plugin_library_may_have_registered_itself(faked, convnet, refusal, fa
     assert ("could not register a plugin library" in str(outcome.error)) == fails
 
 
-@pytest.mark.parametrize(
-    ("seed", "written"), [(b"timings", b"timings" * 2), (b"other", b"timings")]
-)
-def test_a_timing_cache_seeds_the_build_or_the_row_says_so(faked, convnet, seed, written):
+@pytest.mark.parametrize(("seed", "said"), [(b'timings{"Conv": "mine"}', "given"), (b"?", "none")])
+def test_a_timing_cache_seeds_the_build_or_the_row_says_so(faked, convnet, seed, said):
     convnet.with_name("t.cache").write_bytes(seed)
     facts = build(for_worker(convnet, faked("10.3.0"), builder={"timing_cache": "t.cache"})).facts
-    assert (Cache().bundles / facts["engine"] / "timing.cache").read_bytes() == written
-    assert ("remark" in facts) == (seed == b"other")
+    written = (Cache().bundles / facts["engine"] / "timing.cache").read_bytes()
+    assert (facts["timing_cache"], b"mine" in written) == (said, said == "given")
+    assert ("remark" in facts) == (said == "none")
 
 
 @pytest.mark.parametrize("version", ["8.5.2", "11.0.0"])

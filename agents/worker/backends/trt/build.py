@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import time
-from typing import Any
+from dataclasses import replace
+from typing import Any, ContextManager
 
 from agents.worker.backends.trt import dla
 from agents.worker.backends.trt.calibrator import calibrator, check_calibration, write_scales
 from agents.worker.backends.trt.configure import configure, set_io_formats
 from agents.worker.backends.trt.inspector import inspect_layers
 from agents.worker.backends.trt.library import Library
+from agents.worker.backends.trt.timings import start_timings
 from agents.worker.contract import (
     ENGINE_FILE,
     MODEL_FILE,
@@ -18,12 +21,15 @@ from agents.worker.contract import (
     EngineFacts,
     Fault,
     Job,
+    Pass,
     Profile,
     Recipe,
     StepError,
+    TimingCache,
     Workspace,
 )
 from agents.worker.placement import read_placement
+from agents.worker.timing.telemetry import disturbance, watched
 
 _REFORMATTED = "the GPU converts the inputs and outputs to and from the DLA's formats"
 
@@ -33,13 +39,13 @@ def build(job: Job, workspace: Workspace) -> EngineFacts:
     library, settings = Library(job, workspace), job.recipe.builder
     dla_alone = settings.dla_core is not None and not settings.gpu_fallback
     try:
-        return _build(library, job.recipe, workspace, direct_io=dla_alone)
+        return _build(library, job, workspace, direct_io=dla_alone)
     except _DlaRefusal:
         if settings.input_formats and settings.output_formats:
             raise
     # A DLA reads and writes only formats of its own, and a model's are seldom those.
     library.log.placements.clear()
-    facts = _build(library, job.recipe, workspace, direct_io=False)
+    facts = _build(library, job, workspace, direct_io=False)
     return {**facts, "remark": ", and ".join(filter(None, (facts.get("remark"), _REFORMATTED)))}
 
 
@@ -47,8 +53,8 @@ class _DlaRefusal(StepError):
     """A DLA cannot run the whole network without the GPU's help."""
 
 
-def _build(library: Library, recipe: Recipe, workspace: Workspace, direct_io: bool) -> EngineFacts:
-    builder = library.builder()
+def _build(library: Library, job: Job, workspace: Workspace, direct_io: bool) -> EngineFacts:
+    builder, recipe = library.builder(), job.recipe
     start = time.perf_counter()
     network = builder.create_network(library.network_flags(not recipe.builder.weakly_typed))
     # The parser owns the weights, so it has to outlive the build.
@@ -67,13 +73,11 @@ def _build(library: Library, recipe: Recipe, workspace: Workspace, direct_io: bo
     if recipe.calibration:
         calibration = _add_calibrator(library, builder, config, inputs, recipe, workspace)
 
-    seed = (
-        recipe.timing_cache and workspace.file(recipe.timing_cache, TIMING_CACHE_FILE).read_bytes()
-    )
-    timings, seeded = library.timing_cache(config, seed or b"")
+    timings, started_from = start_timings(library, config, job, workspace)
     layers = [network.get_layer(index) for index in range(network.num_layers)] if on_dla else []
     names = [layer.name for layer in layers if layer.type != library.trt.LayerType.CONSTANT]
-    built = builder.build_serialized_network(network, config)
+    with _watched(job) if timings is not None else contextlib.nullcontext(Pass()) as readings:
+        built = builder.build_serialized_network(network, config)
     if recipe.calibration:
         check_calibration(library, calibration, built)
     if built is None and on_dla and not recipe.builder.gpu_fallback:
@@ -86,6 +90,7 @@ def _build(library: Library, recipe: Recipe, workspace: Workspace, direct_io: bo
             memoryview(config.get_timing_cache().serialize())
         )
     facts: EngineFacts = {"build_s": build_s, "engine_bytes": plan.nbytes, "built_with": built_with}
+    facts["timing_cache"], facts["build_disturbed"] = started_from, disturbance(readings)
     if scaled:
         write_scales(scaled, recipe, workspace)
     if on_dla:
@@ -94,9 +99,14 @@ def _build(library: Library, recipe: Recipe, workspace: Workspace, direct_io: bo
         placement = read_placement(library.log.placements)
         inspected = inspect_layers(library.trt, engine)
         facts.update(dla.check_built(placement, inspected, names, recipe.builder.gpu_fallback))
-    if seed and not seeded:
+    if recipe.timing_cache and started_from != TimingCache.GIVEN:
         facts["remark"] = "built without the given timing cache, which this TensorRT did not take"
     return facts
+
+
+def _watched(job: Job) -> ContextManager[Pass]:
+    """Watch for what would spoil the builder's timings. A Jetson's sensors tell none of that."""
+    return watched(replace(job, budget=replace(job.budget, telemetry=not job.target.shares_module)))
 
 
 def _add_profiles(

@@ -183,20 +183,6 @@ class Library:
             raise StepError(f"'{tensor}' is {name}, which trtfleet cannot bind", Fault.UNSUPPORTED)
         return _DTYPES[name]
 
-    def timing_cache(self, config: Any, seed: bytes) -> tuple[Any, bool]:
-        """The cache for the build to fill, and whether it took the seed. RTX times no tactics."""
-        if self.trt.__name__ == "tensorrt_rtx":
-            return None, False
-        for content in dict.fromkeys((seed, b"")):
-            self.log.errors.clear()
-            cache = config.create_timing_cache(content)
-            # TensorRT answers a seed that it cannot read with an error and an empty cache.
-            if cache is not None and config.set_timing_cache(cache, False):
-                taken = bool(content) and not self.log.errors
-                self.log.errors.clear()
-                return cache, taken
-        raise self.failure("start a timing cache")
-
     def runtime_config(self, engine: Any) -> Any:
         """RTX compiles kernels at run time, by default in the background of our timing."""
         strategies = getattr(self.trt, "DynamicShapesKernelSpecializationStrategy", None)

@@ -79,6 +79,10 @@ class Builder:
             },
             "calibration_batches": batches,
         }
+        picked = config._timings._pick(network.operators)
+        if os.environ.get("FAKE_TRIPS_OVER") in picked.values():
+            return refuse(self._logger, "Internal Error (Assertion failed: no such tactic)")
+        print("picked", json.dumps(picked))
         print("built for DLA core", config.DLA_core)
         print("built with", json.dumps(settings))
         kept = network.model, network.inputs, network.outputs, network.operators, config._profiles

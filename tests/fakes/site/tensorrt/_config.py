@@ -1,6 +1,7 @@
 """Optimization profiles and the builder's configuration."""
 
-from types import SimpleNamespace
+import json
+import os
 
 from ._enums import (
     BuilderFlag,
@@ -20,6 +21,26 @@ class _Profile:
         self.values[input] = min, opt, max
 
 
+class _TimingCache:
+    """It holds the kernel that was picked for each operator."""
+
+    def __init__(self, content):
+        self._readable = content[:7] in (b"", b"timings")
+        self._picks = json.loads(content[7:] or "{}") if self._readable else {}
+
+    def combine(self, input_cache, ignore_mismatch):
+        self._picks = {**input_cache._picks, **self._picks}
+        return input_cache._readable
+
+    def serialize(self):
+        return b"timings" + json.dumps(self._picks, sort_keys=True).encode()
+
+    def _pick(self, operators):
+        """Time the operators that it lacks. FAKE_LUCK says which kernel then wins."""
+        luck = os.environ.get("FAKE_LUCK", "usual")
+        return {name: self._picks.setdefault(name, luck) for name in sorted(operators)}
+
+
 class _Config:
     __slots__ = (
         "DLA_core",
@@ -37,6 +58,7 @@ class _Config:
 
     def __init__(self):
         self._flags, self._profiles, self._pools = {BuilderFlag.TF32}, [], {}
+        self._timings = _TimingCache(b"")
         self.default_device_type, self.DLA_core = DeviceType.GPU, -1
         if "builder_optimization_level" in self.__slots__:
             self.builder_optimization_level, self.max_aux_streams = 3, -1
@@ -58,12 +80,11 @@ class _Config:
         return len(self._profiles) - 1
 
     def create_timing_cache(self, serialized_timing_cache):
-        blob = serialized_timing_cache
-        return SimpleNamespace(serialize=lambda: b"timings" + blob[:7], _seed=blob)
+        return _TimingCache(serialized_timing_cache)
 
     def set_timing_cache(self, cache, ignore_mismatch):
         self._timings = cache
-        return cache._seed[:7] in (b"", b"timings")
+        return cache._readable
 
     def get_timing_cache(self):
         return self._timings
