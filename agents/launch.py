@@ -18,6 +18,7 @@ from typing import Any
 
 import agents
 import inventory
+from agents import standby
 from agents.cache import Bundle, Cache
 from agents.worker.contract import Fault, Outcome, outcome_from_json
 
@@ -32,6 +33,7 @@ def launch(
     timeout_s: float,
     environment: dict[str, str] | None = None,
     locks: Sequence[int] = (),
+    successor: standby.Successor | None = None,
 ) -> Outcome:
     """Run a worker on the request. It inherits the `locks`, which are file descriptors."""
     program = cache.path(_worker_bundle(cache)) / _ENTRY.name
@@ -42,7 +44,9 @@ def launch(
         variables = {**_environment(python), **(environment or {})}
         (folder / "log").touch()  # So that a full disk is not taken for a missing Python.
         try:
-            status, timed_out = run_worker(command, variables, folder / "log", timeout_s, locks)
+            status, timed_out = run_worker(
+                command, variables, folder / "log", timeout_s, locks, successor
+            )
         except OSError as error:
             return Outcome(error=f"{python} does not start: {error.strerror}", fault=Fault.DEVICE)
         text = _capped(folder / "log")
@@ -68,10 +72,12 @@ def run_worker(
     log_file: Path,
     timeout_s: float,
     locks: Sequence[int],
+    successor: standby.Successor | None = None,
 ) -> tuple[int, bool]:
     """Run the command in its log's folder. Return its exit status, and whether it timed out."""
     with log_file.open("wb") as log:
-        process = subprocess.Popen(
+        early = standby.hand_over(command, environment, [log.fileno(), *locks])
+        process = early or subprocess.Popen(
             command,
             cwd=log_file.parent,
             env=environment,
@@ -81,7 +87,12 @@ def run_worker(
             pass_fds=locks,
             start_new_session=True,
         )
-        timed_out = _wait(process, timeout_s)
+        try:
+            if successor:
+                standby.start(command[:2], environment, successor)
+            timed_out = _wait(process, timeout_s)
+        finally:
+            standby.end_soon()
     return process.returncode, timed_out
 
 

@@ -24,7 +24,7 @@ from agents.worker.contract import (
     StepName,
     TimingPass,
 )
-from agents.worker.timing.stopping import least_passes, why_enough
+from agents.worker.timing.stopping import least_passes, tail_samples, why_enough
 from inventory.backends import backend_of
 
 _BUILT_ONLY = "built only, as asked"
@@ -222,6 +222,7 @@ def _time(group: Group) -> Attempt:
         cases = tuple(case for case in job.cases if companions or case.id in due)
         build = first_findings.builds[index]
         job = replace(job, cases=cases, companions=tuple(companions), checking=not build.checks)
+        job = _for_next_pass(job, first_findings, first=number == 0)
         timed = yield from _step(first_findings, Step(StepName.TIME, f"pass {number + 1}", job))
         if timed.error:
             return timed
@@ -231,6 +232,17 @@ def _time(group: Group) -> Attempt:
         for own, found in group:
             _keep_passes(own, found, timed.passes)
     return None
+
+
+def _for_next_pass(job: Job, found: Findings, first: bool) -> Job:
+    """Ask for the copies in the first pass alone, and for its share of each case's tail."""
+    budget, on_cpu = job.budget, job.target.kind == "cpu"
+    owed = {
+        case.id: tail_samples(found.passes[case.id], budget, job.builds, on_cpu)
+        for case in job.cases
+    }
+    transfers = budget.transfers and (first or not job.overlapped)
+    return replace(job, budget=replace(budget, transfers=transfers), tail_samples=owed)
 
 
 def _lacking_passes(group: Group) -> dict[str, int]:

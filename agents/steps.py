@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -11,12 +12,15 @@ from typing import Any, cast
 from agents.cache import Cache, Facts
 from agents.launch import launch
 from agents.locks import device_lock, host_lock
+from agents.standby import Successor
 from agents.timings import build_with_timings
 from agents.worker.contract import ENGINE_FILE, EngineFacts, Fault, Job, Outcome, StepName, Target
 from agents.worker.settings import defaults_of, without_defaults
+from agents.worker.timing.stopping import SLOWEST_TAIL_S
 
 # Raise it when a change to the backends would build another engine from the same recipe.
 _BUILD_REVISION = 2
+CORES_TO_OVERLAP = 4
 _TF32 = "NVIDIA_TF32_OVERRIDE"
 # An engine runs only under the value that it was built under, and says which; -1 is unset.
 _TF32_AT_BUILD = re.compile(rf"{_TF32} env var at build (-?\d+)")
@@ -62,6 +66,7 @@ def engine_key(job: Job) -> dict[str, Any]:
 def run_step(step: str, job: Job, python: str, timeout_s: float) -> Outcome:
     """Run the step in a worker. A fault of the job or of the disk is an outcome, not an error."""
     timeout_s += len(job.cases) * _timed_s(job).get(step, 0)
+    timeout_s += SLOWEST_TAIL_S * sum(job.tail_samples.values())
     try:
         cache = Cache()
         cache.pin(_digests(job))
@@ -138,6 +143,19 @@ def _build(cache: Cache, job: Job, python: str, timeout_s: float) -> Outcome:
     return replace(outcome, facts=cast(EngineFacts, facts))
 
 
+def _can_overlap(step: str, job: Job) -> bool:
+    """Tell whether the next worker can do its imports during this step, and move no latency.
+
+    That takes a core to spare, and a GPU that replays a graph by itself from its own memory.
+    """
+    target, budget = job.target, job.budget
+    if not job.overlapped or target.kind != "gpu" or target.shares_module:
+        return False
+    replays = budget.cuda_graph and budget.streams == 1 and not job.data_sized_outputs
+    harmless = step == StepName.CHECK or (step == StepName.TIME and replays)
+    return harmless and len(os.sched_getaffinity(0)) >= CORES_TO_OVERLAP
+
+
 def _in_worker(
     cache: Cache, step: str, job: Job, python: str, timeout_s: float, output: Path
 ) -> Outcome:
@@ -155,7 +173,8 @@ def _in_worker(
             stack.enter_context(device_lock(target.uuid or target.kind)),
             stack.enter_context(host_lock(alone)),
         ]
-        outcome = launch(cache, python, request, timeout_s, environment, locks)
+        successor = Successor(job.recipe.backend, locks[-1]) if _can_overlap(step, job) else None
+        outcome = launch(cache, python, request, timeout_s, environment, locks, successor)
         built_with = job.recipe.prebuilt and _TF32_AT_BUILD.search(outcome.error or "")
         if not built_with:
             return outcome

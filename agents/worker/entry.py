@@ -5,10 +5,13 @@ It is copied to the top of the worker's bundle, which puts the bundle on the imp
 
 from __future__ import annotations
 
+import array
+import contextlib
 import errno
 import faulthandler
 import json
 import os
+import socket
 import sys
 import traceback
 from dataclasses import asdict
@@ -17,6 +20,9 @@ from typing import Any
 
 from agents.worker.contract import Fault, Outcome, StepError, StepName, Workspace, job_from_json
 from agents.worker.lifetime import die_with
+
+STAND_BY = "--stand-by"
+_MOST_DESCRIPTORS = 16
 
 
 def _do(request: dict[str, Any]) -> Outcome:
@@ -56,9 +62,32 @@ def _answer(request: dict[str, Any]) -> Outcome:
         return Outcome(error=reason, fault=Fault.DISK if full else Fault.MODEL)
 
 
+def _stand_by(backend: str, parent: str, host_lock: str) -> list[str]:
+    """Do the imports, and wait for a step's arguments. Its log and its locks come with them."""
+    die_with(int(parent))
+    with contextlib.suppress(Exception):  # The step will meet it again, and report it.
+        from agents.worker import backends, passes  # noqa: F401
+
+        backends.backend(backend).probe()
+    os.close(int(host_lock))
+    descriptors = array.array("i")
+    with socket.socket(fileno=os.dup(0)) as agent:
+        room = socket.CMSG_SPACE(_MOST_DESCRIPTORS * descriptors.itemsize)
+        message, rights, _, _ = agent.recvmsg(2**16, room)
+    if not message:
+        os._exit(0)
+    descriptors.frombytes(rights[0][2])
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(descriptors[0], stream.fileno())
+    arguments: list[str] = json.loads(message)
+    os.chdir(Path(arguments[0]).parent)
+    return arguments
+
+
 def main() -> None:
     faulthandler.enable()
-    request_file, outcome_file = map(Path, sys.argv[1:])
+    arguments = _stand_by(*sys.argv[2:]) if sys.argv[1] == STAND_BY else sys.argv[1:]
+    request_file, outcome_file = map(Path, arguments)
     request = json.loads(request_file.read_text())
     die_with(request["parent"])
     outcome_file.write_text(json.dumps(asdict(_answer(request))))

@@ -22,6 +22,9 @@ _WINDOW_SAMPLES, _WINDOW_GROWTH = 3, 1.5
 # Shares of the asked interval that a trend, and one pass's own error, may take.
 _TREND_SHARE, _ERROR_SHARE = 1 / 4, 1 / 3
 _SHARE_BY_PASSES = {3: 1 / 2, 4: 3 / 4}
+# A 99th percentile needs this many samples. They are taken if they fit in a minute.
+_TAIL_SAMPLES = 300
+SLOWEST_TAIL_S = 60 / _TAIL_SAMPLES
 _STUDENT_T = (12.706, 4.303, 3.182, 2.776, 2.571)
 
 
@@ -40,6 +43,7 @@ class Sampled:
     samples_ms: list[float]
     drawn: int
     seconds: float
+    tail_s: float = 0  # The part of the time that only the 99th percentile needed.
 
     @property
     def drift_pct(self) -> float | None:
@@ -49,11 +53,15 @@ class Sampled:
         return 100 * (median(self.samples_ms[-tenth:]) / median(self.samples_ms[:tenth]) - 1)
 
 
+NO_SAMPLES = Sampled([], 0, 0)
+
+
 def warm_up(
     latencies: Iterator[float], budget: Budget, now: Clock = time.monotonic, rested_s: float = 0
-) -> bool:
-    """Discard latencies until three windows in a row agree. False if they still trend at the limit.
+) -> Sampled | None:
+    """Run until three windows in a row agree. Return None if they still trend at the limit.
 
+    If the first three agree, the device was level already, and the last two come back as samples.
     Windows grow while they disagree, so that a slow ramp does not pass for a level. A GPU that
     has rested comes back in flat steps, which would: so it first runs for as long as it rested.
     """
@@ -62,9 +70,10 @@ def warm_up(
     while now() < end:
         next(latencies)
     if fixed_s is not None:
-        return True
+        return NO_SAMPLES
     end, length = now() + budget.max_warmup_s, budget.window_s
     windows: list[list[float]] = []
+    ends: list[float] = []
     while now() < end:
         window: list[float] = []
         until = min(now() + length, end)
@@ -72,20 +81,30 @@ def warm_up(
             window.append(next(latencies))
         if len(window) >= _WINDOW_SAMPLES:
             windows.append(window)
+            ends.append(now())
         if len(windows) >= 3:
             if _level(windows[-3:], budget):
-                return True
+                level = windows[1] + windows[2]
+                return (
+                    Sampled(level, len(level), ends[2] - ends[0]) if len(ends) == 3 else NO_SAMPLES
+                )
             length *= _WINDOW_GROWTH
-    return len(windows) < 3  # Inferences so slow that no trend can be seen.
+    return NO_SAMPLES if len(windows) < 3 else None  # Inferences so slow that no trend can be seen.
 
 
-def sample(latencies: Iterator[float], budget: Budget, now: Clock = time.monotonic) -> Sampled:
-    start = now()
+def sample(
+    latencies: Iterator[float],
+    budget: Budget,
+    now: Clock = time.monotonic,
+    head: Sampled = NO_SAMPLES,
+    least: int = 0,
+) -> Sampled:
+    """Sample on from `head`. Unless inferences are too slow, draw `least` or more."""
+    start = now() - head.seconds
     end = start + (budget.max_seconds if budget.seconds is None else budget.seconds)
     look = start + budget.min_seconds if budget.seconds is None else math.inf
     most = math.inf if budget.max_iterations is None else budget.max_iterations
-    kept: list[float] = []
-    drawn, stride = 0, 1
+    kept, drawn, stride = head.samples_ms[:], head.drawn, 1
     while drawn < budget.min_iterations or (drawn < most and now() < end):
         latency = next(latencies)
         if not drawn % stride:
@@ -97,7 +116,27 @@ def sample(latencies: Iterator[float], budget: Budget, now: Clock = time.monoton
             if _precise(kept, budget):
                 break
             look = start + (now() - start) * _WINDOW_GROWTH
-    return Sampled(kept, drawn, now() - start)
+    enough_at = last_at = now()
+    while drawn < least and last_at - start <= drawn * SLOWEST_TAIL_S:
+        kept.append(next(latencies))
+        drawn, last_at = drawn + 1, now()
+    return Sampled(kept, drawn, last_at - start, last_at - enough_at)
+
+
+def has_fixed_length(budget: Budget) -> bool:
+    return budget.seconds is not None or budget.max_iterations is not None
+
+
+def tail_samples(passes: Sequence[TimingPass], budget: Budget, builds: int, on_cpu: bool) -> int:
+    """Return the samples that the next pass owes to a 99th percentile, after these `passes`.
+
+    The passes that are certain to run share them. `quick`, and a fixed length, owe none.
+    """
+    if has_fixed_length(budget) or budget.wanted_iterations * budget.min_passes < _TAIL_SAMPLES:
+        return 0
+    expected: TimingPass = {"cuda_graph": budget.cuda_graph and not on_cpu}
+    certain = least_passes(passes or [expected], budget) * builds
+    return math.ceil(_TAIL_SAMPLES / certain / budget.streams) if len(passes) < certain else 0
 
 
 def pass_median(samples: Sequence[float]) -> float:

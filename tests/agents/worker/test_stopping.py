@@ -8,7 +8,15 @@ import pytest
 from scipy import stats
 
 from agents.worker.settings import Budget
-from agents.worker.timing.stopping import pass_median, sample, student_t, warm_up, why_enough
+from agents.worker.timing.stopping import (
+    NO_SAMPLES,
+    pass_median,
+    sample,
+    student_t,
+    tail_samples,
+    warm_up,
+    why_enough,
+)
 from harness.campaign.timing import Timing
 
 
@@ -23,11 +31,12 @@ class Device:
         self.seconds += ms / 1000
         return ms
 
-    def run(self, budget=None, rested_s=0, **settings):
+    def run(self, budget=None, rested_s=0, least=0, keeps_level=False, **settings):
         budget = budget or Budget(**settings)
-        self.settled = warm_up(self, budget, lambda: self.seconds, rested_s)
-        self.warmup_s = self.seconds
-        return sample(self, budget, lambda: self.seconds)
+        level = warm_up(self, budget, lambda: self.seconds, rested_s)
+        self.settled, self.warmup_s = level is not None, self.seconds
+        head = level if keeps_level else NO_SAMPLES
+        return sample(self, budget, lambda: self.seconds, head, least)
 
 
 def test_fixed_times_and_bounds():
@@ -48,6 +57,34 @@ def test_a_steady_device_is_done_in_a_fifth_of_a_second():
 def test_warm_up_outlasts_a_ramp(excess, time_constant_s):
     device = Device(lambda at: 1 + excess * math.exp(-at / time_constant_s), noise=0.002)
     assert statistics.median(device.run().samples_ms) == pytest.approx(1, abs=0.005)
+
+
+def test_a_warm_up_counts_as_sampling_only_if_it_was_level_from_the_start():
+    steady = Device(0.7, noise=0.002)
+    sampled = steady.run(keeps_level=True)
+    assert (sampled.seconds, steady.seconds) == pytest.approx((0.1, 0.13), abs=0.002)
+    assert sum(sampled.samples_ms) == pytest.approx(1000 * sampled.seconds)
+    late = Device(lambda at: 1.02 if at < 0.03 else 1)
+    sampled = late.run(keeps_level=True)
+    assert set(sampled.samples_ms) == {1}
+    assert late.seconds == pytest.approx(late.warmup_s + sampled.seconds)
+
+
+@pytest.mark.parametrize(("ms", "drawn", "tail_s"), [(2, 100, 0), (190, 100, 18.05), (210, 5, 0)])
+def test_a_p99_gets_its_samples_if_they_fit_in_a_minute(ms, drawn, tail_s):
+    sampled = Device(ms).run(least=100)
+    assert (len(sampled.samples_ms), sampled.tail_s) == (drawn, pytest.approx(tail_s))
+
+
+def test_the_passes_that_are_certain_share_the_samples_of_a_p99():
+    def owed(done=0, graph=True, builds=1, on_cpu=False, **settings):
+        passes = [{"cuda_graph": graph}] * done
+        return tail_samples(passes, Timing(**settings).budget(), builds, on_cpu)
+
+    assert [owed(done) for done in range(4)] == [100, 100, 100, 0]
+    assert owed(on_cpu=True) == owed(4, graph=False) == owed(preset="thorough") == 60
+    assert (owed(passes=2), owed(builds=4), owed(streams=2)) == (150, 25, 50)
+    assert owed(preset="quick") == owed(seconds=1) == owed(max_iterations=50) == 0
 
 
 def test_the_flat_steps_of_a_rested_gpu_are_not_taken_for_its_level():

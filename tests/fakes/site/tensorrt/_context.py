@@ -49,6 +49,7 @@ class _Context:
         if not all(a <= n <= b for a, n, b in zip(low, shape, high)):
             return refuse(self._engine.logger, f"{shape} does not satisfy the profile", False)
         self._shapes[name], self._results = tuple(shape), None
+        print("bound", name, "as", list(shape))
         return True
 
     def set_tensor_address(self, name, memory):
