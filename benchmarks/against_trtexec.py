@@ -3,7 +3,14 @@
     python -m benchmarks.against_trtexec resnet50.onnx --dim height=224 width=224 --trtexec PATH
 
 trtexec times one shape in each process, for its default 3 s. It has no accuracy check and no
-interval. Last, it builds and times the engine itself, from the command of `show --reproduce`.
+interval. Our medians are also held against a run with nothing overlapped.
+
+--python PYTHON      the runtime that has trtexec's TensorRT
+--baseline CHECKOUT  the worker of an older trtfleet times the engine too
+--reproduce          last, trtexec builds and times the command of `show --reproduce`
+--keep FOLDER        gets the store and trtexec's logs
+
+Set TRTFLEET_CACHE to keep the engine for the next time.
 """
 
 from __future__ import annotations
@@ -16,9 +23,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from agents.worker.contract import Job
 from benchmarks import measuring
 from harness.cluster.caches import here
 from harness.doctor.referee import ask_trtexec
@@ -26,9 +35,33 @@ from results.schema import Row
 from results.trtexec.log import read_log
 from results.trtexec.transcript import split_runs
 from tests.support.clusters import Cluster
-from tests.support.commands import BRIEF, finish, start
+from tests.support.commands import BRIEF, COMMAND, WHOLE_RAY, finish
 
 BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+# It runs in the other checkout, whose contract may lack some of a job's fields.
+_OLDER_WORKER = """
+import dataclasses, json, os, sys
+from agents import steps
+from agents.worker import contract
+
+assert steps.__file__.startswith(os.getcwd()), "this is no checkout of trtfleet"
+
+def known(kind, values):
+    names = [field.name for field in dataclasses.fields(getattr(contract, kind))]
+    return {name: values[name] for name in names if name in values}
+
+job, python, patience_s = json.loads(sys.argv[1])
+job["recipe"]["builder"] = known("Builder", job["recipe"]["builder"])
+job.update({part: known(part.title(), job[part]) for part in ("target", "recipe", "budget")})
+job["cases"] = [known("Case", case) for case in job["cases"]]
+job = contract.job_from_json(known("Job", job))
+passes = []
+for _ in range(3):
+    outcome = steps.run_step("time", job, python, patience_s)
+    assert not outcome.error, outcome.error
+    passes.append(getattr(outcome, "passes", None) or outcome.cases)
+print(json.dumps(passes))
+"""
 
 
 def timed(action: Callable[[], Any]) -> tuple[float, Any]:
@@ -36,22 +69,47 @@ def timed(action: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - began, result
 
 
-def trtfleet(*arguments: object) -> list[Row]:
-    return finish(start(*arguments, "--format", "json"), measuring.PATIENCE_S).rows
+def trtfleet(*arguments: object, env: dict[str, str] | None = None) -> list[Row]:
+    """Run the command as users do, with none of the tests' shortcuts. Its log passes through."""
+    command, variables = [*COMMAND, *map(str, arguments), "--format", "json"], env or {}
+    done = subprocess.run(command, env=os.environ | variables, stdout=subprocess.PIPE)
+    return json.loads(done.stdout or sys.exit(f"trtfleet ended with status {done.returncode}"))
 
 
-def with_ray_up(campaign: Path, runtime: list[str], folder: Path) -> float:
-    cache = os.environ["TRTFLEET_CACHE"]
-    cluster = Cluster(folder, env={"TRTFLEET_CACHE": cache})
-    cluster.start_head()
+def with_ray_up(campaign: Path, runtime: list[str], folder: Path, kept: Path) -> float:
+    cluster = Cluster(folder, env={"TRTFLEET_CACHE": os.environ["TRTFLEET_CACHE"], **WHOLE_RAY})
     try:
-        joined = finish(cluster.join("head", *runtime))
-        assert not joined.status, joined.err
-        seconds, result = timed(lambda: cluster.ask("run", campaign))
-        assert all(row["engine_cached"] and row["status"] == "ok" for row in result.rows)
+        for started in ("head", "start"), ("agent", "start", *runtime):
+            result = finish(cluster.head.start(*started, "--address", cluster.address))
+            assert not result.status, result.err
+        run = ("run", campaign, "--address", cluster.address, "--store", kept / "with-ray-up")
+        seconds, rows = timed(lambda: trtfleet(*run, env=cluster.head.env))
+        assert all(row["engine_cached"] and row["status"] == "ok" for row in rows)
+        print(f"with Ray up: {seconds:.1f} s, {passes_of(rows)}", flush=True)
         return seconds
     finally:
         cluster.close()
+
+
+def passes_of(rows: list[Row]) -> str:
+    return f"passes {' '.join(str(row['passes']) for row in rows)}"
+
+
+def medians_by(checkout: Path, job: Job, python: str) -> list[float]:
+    """Have another checkout's worker time the job's engine, from this cache and without Ray."""
+    request = json.dumps([asdict(job), python, measuring.PATIENCE_S])
+    done = subprocess.run(
+        [sys.executable, "-c", _OLDER_WORKER, request], cwd=checkout, stdout=subprocess.PIPE
+    )
+    passes = json.loads(done.stdout or sys.exit(f"the worker of {checkout} failed"))
+    return [measuring.median_of([timed[case.id] for timed in passes]) for case in job.cases]
+
+
+def agree(whose: str, rows: list[Row], medians: list[float]) -> bool:
+    ratios = [row["median_ms"] / median for row, median in zip(rows, medians, strict=True)]
+    print(" ".join(f"{row['batch']}:{r:.4f}" for row, r in zip(rows, ratios, strict=True)))
+    spread, within = f"{min(ratios):.4f} to {max(ratios):.4f}", max(abs(r - 1) for r in ratios)
+    return measuring.verdict(f"medians over {whose}, within 1%", spread, within <= 0.01)
 
 
 def their_medians(rows: list[Row], trtexec: str, logs: Path) -> list[float]:
@@ -82,33 +140,40 @@ def wall_time(what: str, ours_s: float, theirs_s: float, target: float) -> bool:
 
 
 def main() -> int:
-    # `python` is the one that has trtexec's TensorRT. `keep` gets the store and trtexec's logs.
-    options = measuring.parse_options(__doc__, BATCHES, trtexec="trtexec", python="", keep="")
-    runtime = ["--runtime", f"full={options.python}"] if options.python else []
+    more = {"trtexec": "trtexec", "python": sys.executable, "baseline": "", "keep": ""}
+    options = measuring.parse_options(__doc__, BATCHES, reproduce=False, **more)
+    runtime = [f"--runtime={name}={path}" for name, path in measuring.runtime_of(options).items()]
     with tempfile.TemporaryDirectory() as name:
         folder, kept = Path(name), Path(options.keep or name).absolute()
         os.environ.setdefault("TRTFLEET_CACHE", str(folder / "cache"))
         campaign, store = folder / "campaign.json", kept / "store"
-        settings = measuring.campaign_of(options) | {"runtimes": ["full" if runtime else "default"]}
+        settings = measuring.campaign_of(options)
         campaign.write_text(json.dumps(settings | {"timing": BRIEF}))
         trtfleet("run", campaign, *runtime, "--store", folder / "filling-the-caches")
         campaign.write_text(json.dumps(settings))
         whole_s, rows = timed(lambda: trtfleet("run", campaign, *runtime, "--store", store))
+        print(f"the whole command: {whole_s:.1f} s, {passes_of(rows)}")
+        print(" ".join(f"{row['batch']}:{row['median_ms']:.4f}" for row in rows), "ms", flush=True)
+        ray_up_s = with_ray_up(campaign, runtime, folder, kept)
         theirs_s, medians = timed(lambda: their_medians(rows, options.trtexec, kept))
-        ratios = [row["median_ms"] / median for row, median in zip(rows, medians, strict=True)]
-        for row, median, ratio in zip(rows, medians, ratios, strict=True):
-            print(f"batch {row['batch']}: {row['median_ms']:.4f} ms, {median:.4f}, {ratio:.4f}")
         narrow = sum(row["stopped_by"] == "interval" for row in rows)
-        spread = f"{min(ratios):.4f} to {max(ratios):.4f}"
         met = [
-            measuring.verdict(
-                "medians, within 1%", spread, all(abs(r - 1) <= 0.01 for r in ratios)
-            ),
+            agree("trtexec's", rows, medians),
             measuring.verdict("intervals of ±1%", f"{narrow} of {len(rows)}", narrow == len(rows)),
             wall_time("the whole command", whole_s, theirs_s, 0.45),
-            wall_time("with Ray up", with_ray_up(campaign, runtime, folder), theirs_s, 1 / 3),
-            reproduced(rows[-1], options.trtexec, store, kept),
+            wall_time("with Ray up", ray_up_s, theirs_s, 1 / 3),
         ]
+        job = replace(measuring.worker_job(options), engine=rows[0]["engine_hash"])
+        assert [case.id for case in job.cases] == [row["series_id"] for row in rows]
+        if options.baseline:
+            medians = medians_by(Path(options.baseline), job, options.python)
+            met.append(agree("the baseline's", rows, medians))
+        plain = measuring.measure(replace(job, overlapped=False), python=options.python)
+        assert plain.builds[0].facts["engine"] == job.engine
+        medians = [measuring.median_of(plain.passes[case.id]) for case in job.cases]
+        met.append(agree("those with nothing overlapped", rows, medians))
+        if options.reproduce:
+            met.append(reproduced(rows[-1], options.trtexec, store, kept))
     return int(not all(met))
 
 

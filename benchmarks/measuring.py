@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
+import statistics
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -40,8 +41,17 @@ def parse_options(description: str | None, batches: Sequence[int], **more: float
     parser.add_argument("--exact", action="store_true", help="one engine, a profile for each shape")
     parser.add_argument("--preset", default="default", help="its interval is always set to 1%%")
     for name, default in more.items():
-        parser.add_argument(f"--{name}", type=type(default), default=default)
+        if default is False:
+            parser.add_argument(f"--{name}", action="store_true")
+        else:
+            parser.add_argument(f"--{name}", type=type(default), default=default)
     return parser.parse_args()
+
+
+def runtime_of(options: Any) -> dict[str, str]:
+    """The runtime that `--python` names, in a benchmark that has that option."""
+    python = getattr(options, "python", sys.executable)
+    return {} if python == sys.executable else {"full": python}
 
 
 def campaign_of(options: Any) -> dict[str, Any]:
@@ -50,6 +60,7 @@ def campaign_of(options: Any) -> dict[str, Any]:
     exact = {"profiles": "per-shape", "engines": "multi-profile"} if options.exact else {}
     return {
         "name": "benchmark",
+        "runtimes": list(runtime_of(options)) or ["default"],
         "models": [model | exact],
         "timing": {"preset": options.preset, "interval_pct": 1, "limit_s": 10},
         "precisions": [options.precision],
@@ -59,40 +70,45 @@ def campaign_of(options: Any) -> dict[str, Any]:
 
 def worker_job(options: Any) -> Job:
     campaign = validate(campaign_of(options), Path.cwd(), {})
-    [job] = plan_jobs(campaign, resolve_models(campaign), [describe_host(HostSettings())])
+    host = describe_host(HostSettings(runtimes=runtime_of(options)))
+    [job] = plan_jobs(campaign, resolve_models(campaign), [host])
     if verdict := job.measurements[0].verdict:
         sys.exit(verdict.reason)
     with contextlib.closing(Preparer(Cache(), lambda _: None)) as preparer:
         return JobRun(job, preparer.files(job), job.places[0]).worker_job()
 
 
-def step(name: str, job: Job) -> Any:
-    outcome = run_step(name, job, sys.executable, PATIENCE_S)
+def step(name: str, job: Job, python: str = sys.executable) -> Any:
+    outcome = run_step(name, job, python, PATIENCE_S)
     if outcome.error or outcome.case_errors:
         sys.exit(f"{outcome.log}\n{outcome.error or outcome.case_errors}")
     return outcome
 
 
-def built(job: Job) -> Job:
+def built(job: Job, python: str = sys.executable) -> Job:
     """Checked too, since that is what fills TensorRT-RTX's cache of kernels."""
-    job = replace(job, engine=step("build", job).facts["engine"])
-    step("check", job)
+    job = replace(job, engine=step("build", job, python).facts["engine"])
+    step("check", job, python)
     return job
 
 
-def one_pass(job: Job, **budget: Any) -> dict[str, TimingPass]:
-    return step("time", replace(job, budget=Budget(**budget))).passes
+def one_pass(job: Job, python: str = sys.executable, /, **budget: Any) -> dict[str, TimingPass]:
+    return step("time", replace(job, budget=Budget(**budget)), python).passes
 
 
-def measure(job: Job, earlier: Findings | None = None) -> Findings:
+def measure(job: Job, earlier: Findings | None = None, python: str = sys.executable) -> Findings:
     """A whole measurement, as a run makes it. An `earlier` one spares it the check."""
     found = Findings(builds=earlier.builds if earlier else [])
     steps = attempt([(job, found)])
     with contextlib.suppress(StopIteration):
         due = next(steps)
         while True:
-            due = steps.send(step(due.name, due.job))
+            due = steps.send(step(due.name, due.job, python))
     return found
+
+
+def median_of(passes: Sequence[TimingPass]) -> float:
+    return statistics.geometric_mean(timed["median_ms"] for timed in passes)
 
 
 def lane_here(job: Job) -> Any:

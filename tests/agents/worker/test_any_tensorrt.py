@@ -4,6 +4,7 @@ Where a real one fails a test that the fake passes, correct the fake too.
 """
 
 import statistics
+import uuid
 from dataclasses import replace
 
 import numpy as np
@@ -135,6 +136,16 @@ def test_a_calibration_and_its_timings_serve_a_second_build(trt, wide):
     for checked in (trt.step("check", job, built), trt.step("check", again, rebuilt)):
         assert only(checked)["matrix_types"]["int8"] >= 2
         assert worst_error(checked) < 0.2
+
+
+def test_the_hosts_timings_are_merged_with_a_rechecks_and_reused(trt, convnet):
+    job = trt.job(convnet, batch_sizes=2)
+    trt.step("build", job)
+    recheck = trt.step("build", replace(job, recipe=replace(job.recipe, build=uuid.uuid4().hex)))
+    again = trt.step("build", job)
+    assert not again.facts["engine_cached"]
+    said = recheck.facts["timing_cache"], again.facts["timing_cache"]
+    assert said == ("none", "none" if trt.rtx else "reused")
 
 
 def test_a_timing_cache_that_is_not_taken_is_remarked_on(trt, convnet):
