@@ -38,6 +38,7 @@ from inventory.devices import Host
 from results.errors import InputError
 from results.schema import Row
 from results.store import Store, open_anywhere, records
+from results.store.merged import note_merged
 from results.store.store import BaseStore
 
 log = logging.getLogger("trtfleet")
@@ -238,5 +239,5 @@ def merge_into(store: str, sources: Sequence[str]) -> Iterator[tuple[str, int]]:
             added_to.update([run_id] if count else [])
             yield f"run {run_id} from {host.name}", count
     if added_to and isinstance(target, Store):
-        for run_id in sorted(added_to - {target.find_run(None)}):
-            log.warning("%s is not the latest run, so `show` and `check` need --run for it", run_id)
+        for run_id in note_merged(target, added_to):
+            log.warning("%s is not the latest run. `check` judges both; `show` needs --run", run_id)
