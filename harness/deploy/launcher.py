@@ -7,6 +7,7 @@ import hashlib
 import os
 import re
 import shlex
+import sys
 import time
 from collections.abc import Sequence
 
@@ -18,6 +19,7 @@ from harness.cluster.service import Service
 from harness.deploy.boot import RETRY, RETRY_S, SHELL, BootEntry
 from harness.deploy.messages import Boot
 from harness.errors import ClusterError
+from inventory.probe.machine import hardware_id
 from results.errors import NothingToDo
 
 # At boot there is no login, so the script keeps what a login sets for trtfleet, CUDA and Ray.
@@ -25,6 +27,7 @@ _KEPT = re.compile(
     r"HOME|(LD_LIBRARY_|PYTHON)?PATH|TMPDIR|XDG_(STATE|CACHE|CONFIG)_HOME"
     r"|(TRTFLEET|CUDA|RAY)_(?!AUTH_TOKEN$)\w+"
 )
+_SAY_ID = "from inventory.probe.machine import hardware_id; print(hardware_id())"
 _START_S = 300
 # An agent whose head was restarted takes Ray's minute to notice.
 _REJOIN_S = 120
@@ -37,6 +40,8 @@ class Launcher:
         self.name, self._log = name, Service(name).log
         self._script = state_folder() / "boot" / (f"agent-{name}.sh" if name else "head.sh")
         self._pid_file = self._script.with_suffix(".pid")
+        # It has a file for each machine that has started a script from this state folder.
+        self._machines = self._script.with_name("machines")
         self._boot = BootEntry(name, self._script)
 
     @property
@@ -57,6 +62,9 @@ class Launcher:
             "fi",
             *(f"export {name}={shlex.quote(os.environ[name])}" for name in kept),
             f"cd {shlex.quote(str(self._script.parent))}",
+            "# Clones that share a home folder share their units, and systemd takes them for one.",
+            f"id=$({shlex.join([sys.executable, '-P', '-c', _SAY_ID])})",
+            f'[ "$id" != {hardware_id()} ] && [ -f "{self._machines.name}/$id" ] && exit 0',
             f"mkdir -p -m 700 {shlex.quote(str(self._log.parent))}",
             f"exec >{shlex.quote(str(self._log))} 2>&1",
             f"echo $$ >{self._pid_file.name}",
@@ -76,6 +84,8 @@ class Launcher:
 
     def start(self, script: str) -> Boot:
         self._script.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._machines.mkdir(exist_ok=True)
+        (self._machines / hardware_id()).touch()
         self._pid_file.unlink(missing_ok=True)
         self._script.touch(mode=0o600)
         self._script.write_text(script)

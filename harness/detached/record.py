@@ -14,6 +14,7 @@ from typing import Any
 
 from harness.cluster.credentials import state_folder
 from harness.errors import ClusterError
+from inventory.probe.machine import hardware_id, lasting_id
 from results.errors import InputError, NothingToDo
 from results.store.marks import is_locked
 
@@ -43,7 +44,7 @@ class RunState:
     campaign: str
     store: str
     submitted_at: float
-    machine: str
+    machine: str  # Its name, and then its id.
     version: str
     address: str | None = None
     deadline: float | None = None
@@ -82,7 +83,10 @@ class Record:
     @property
     def is_local(self) -> bool:
         """Whether this machine started the run. Machines may share a home folder."""
-        return self.read().machine == this_machine()
+        machine = self.read().machine
+        # A run that was submitted before the variable was set has the second.
+        ids = lasting_id(), hardware_id()
+        return machine.rpartition(" ")[2] in ids or machine == _as_earlier_releases_wrote()
 
     def read(self) -> RunState:
         stored = json.loads(self._state.read_text())
@@ -118,6 +122,10 @@ def write_json(path: Path, value: object, durable: bool = False) -> None:
 
 
 def this_machine() -> str:
+    return f"{socket.gethostname()} {lasting_id()}"
+
+
+def _as_earlier_releases_wrote() -> str:
     with contextlib.suppress(OSError):
         return f"{socket.gethostname()} {Path('/etc/machine-id').read_text().strip()[:8]}"
     return socket.gethostname()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pickle
 import shutil
@@ -12,6 +13,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from agents.host import code_version
+from agents.locks import host_lock
+from harness.cluster.waits import keeping
 from harness.detached import supervisor
 from harness.detached.follow import follow_log
 from harness.detached.record import Phase, Record, RunState, runs_folder, this_machine, write_json
@@ -72,15 +75,12 @@ def _write(record: Record, request: RunRequest, detached: Detached) -> None:
     """Keep all that the run needs, so that it depends on none of the user's files."""
     record.folder.mkdir(0o700, parents=True, exist_ok=True)
     record.inputs.mkdir(exist_ok=True)
-    detached = replace(detached, snapshot=detached.snapshot.copied_to(record.inputs))
-    record.request.write_bytes(pickle.dumps((replace(request, webhook=None), detached)))
-    if request.webhook:  # Apart, so that it can be told even if the request cannot be read.
-        record.webhook.write_text(request.webhook.url)
-    variables = supervisor.environment_to_keep()
-    write_json(record.launch, {"python": sys.executable, "cwd": Path.cwd(), "env": variables})
-    for path in record.inputs.iterdir():  # The run is to survive a power cut.
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
+    with keeping(request.deadline), contextlib.ExitStack() as stack:
+        # Files that came over SSH have their digests, and are only linked.
+        if not detached.snapshot.digests:
+            stack.enter_context(host_lock())  # Copying would disturb a timed CPU or Jetson.
+        snapshot = detached.snapshot.copied_to(record.inputs)
+        _write_inputs(record, request, replace(detached, snapshot=snapshot))
     record.log.touch()
     now, deadline = time.time(), request.deadline
     state = RunState(
@@ -94,6 +94,17 @@ def _write(record: Record, request: RunRequest, detached: Detached) -> None:
         gate=asdict(request.gate) if request.gate else None,
     )
     record.write(state)
+
+
+def _write_inputs(record: Record, request: RunRequest, detached: Detached) -> None:
+    record.request.write_bytes(pickle.dumps((replace(request, webhook=None), detached)))
+    if request.webhook:  # Apart, so that it can be told even if the request cannot be read.
+        record.webhook.write_text(request.webhook.url)
+    variables = supervisor.environment_to_keep()
+    write_json(record.launch, {"python": sys.executable, "cwd": Path.cwd(), "env": variables})
+    for path in record.inputs.iterdir():  # The run is to survive a power cut.
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
 
 
 def _start(record: Record, show: Callable[[str], None]) -> None:

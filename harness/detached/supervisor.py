@@ -92,7 +92,7 @@ def await_end(
             if not record.is_local:
                 raise ClusterError(
                     f"run {record.run_id} was interrupted, and can go on only where it began: "
-                    f"{state.machine.split()[0]}. Run this command there"
+                    f"{state.machine.replace(' ', '@')}. Run this command there"
                 )
             if revivals >= _MOST_FAILURES:
                 raise ClusterError(f"the run's process keeps ending. See {record.log}")

@@ -14,6 +14,7 @@ from typing import Any
 from agents.cache import Cache
 from agents.locks import locked
 from harness.cluster.credentials import state_folder
+from harness.cluster.waits import keeping
 from harness.detached import commands, supervisor
 from harness.detached.record import RunState, find_record, states
 from harness.detached.submit import start_run
@@ -35,7 +36,8 @@ def start(parcel: Parcel, seconds_left: float | None, name: str) -> str:
     _remove_unused(store for store in _stores().iterdir() if _is_abandoned(store))
     folder = Path(tempfile.mkdtemp(dir=_stores()))
     try:
-        request, snapshot = unpack(parcel, folder / "store", seconds_left)
+        with keeping(None if seconds_left is None else time.monotonic() + seconds_left):
+            request, snapshot = unpack(parcel, folder / "store", seconds_left)
         return start_run(replace(request, hosts=own_fleet(request.hosts, name)), snapshot, report)
     finally:
         _remove_unused([folder])

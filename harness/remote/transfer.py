@@ -107,7 +107,8 @@ def link(digest: str, target: Path) -> None:
     try:
         target.hardlink_to(cached_path(digest))
     except OSError:  # The cache is on another file system.
-        shutil.copyfile(cached_path(digest), target)
+        with host_lock():
+            shutil.copyfile(cached_path(digest), target)
 
 
 def _bundle(digest: str) -> Bundle:

@@ -21,14 +21,33 @@ _LOCALLY_ASSIGNED = 0x02  # A bit of a MAC address's first byte.
 
 def machine_id(root: Path = Path("/")) -> str:
     """Return a digest of the best fact that there is. Only the last one changes at a reboot."""
-    fact = (
-        os.environ.get(VARIABLE, "").strip()
-        or _module_serial(root)
-        or _network_card(root)
-        or _gpu_uuids(root)
+    return _digest(
+        _named()
+        or _hardware(root)
         or read(root / "proc/sys/kernel/random/boot_id") + read(root / "etc/machine-id")
         or os.uname().nodename
     )
+
+
+def lasting_id(root: Path = Path("/")) -> str:
+    """Return `machine_id` if it outlasts a reboot, and otherwise a digest of the host's names."""
+    return _digest(_named()) if _named() else hardware_id(root)
+
+
+def hardware_id(root: Path = Path("/")) -> str:
+    """Return `lasting_id` as it is at boot, when no login has set the variable."""
+    return _digest(_hardware(root) or f"{os.uname().nodename} {read(root / 'etc/machine-id')}")
+
+
+def _named() -> str:
+    return os.environ.get(VARIABLE, "").strip()
+
+
+def _hardware(root: Path) -> str:
+    return _module_serial(root) or _network_card(root) or _gpu_uuids(root)
+
+
+def _digest(fact: str) -> str:
     return hashlib.sha256(os.fsencode(f"trtfleet {fact}")).hexdigest()[:12]
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from inventory.probe.machine import VARIABLE, machine_id
+from inventory.probe.machine import VARIABLE, lasting_id, machine_id
 from tests.support.jetsons import write
 
 IMAGE = {"etc/machine-id": "0123456789abcdef0123456789abcdef\n"}
@@ -40,3 +40,9 @@ def test_with_no_hardware_to_see_the_boot_or_the_variable_tells(tmp_path, monkey
     assert id_of(tmp_path, IMAGE | {BOOT: "1"}) != id_of(tmp_path, {BOOT: "2"})
     monkeypatch.setenv(VARIABLE, "rack 3")
     assert machine_id(tmp_path) == machine_id() and "rack" not in machine_id()
+
+
+def test_the_lasting_id_outlasts_a_reboot_with_no_hardware_to_see(tmp_path):
+    before = id_of(tmp_path, IMAGE | {BOOT: "first"}), lasting_id(tmp_path)
+    after = id_of(tmp_path, {BOOT: "next"}), lasting_id(tmp_path)
+    assert (before[0] == after[0], before[1] == after[1]) == (False, True)

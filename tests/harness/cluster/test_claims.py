@@ -36,9 +36,7 @@ print(ray.get(trainer.gpu.remote()), flush=True)
 signal.pause()
 """
 # The command, which tells of a wait after 4 s.
-HASTY = (
-    "from harness.cluster import waits; waits.SLOW_S = 4; import harness.cli.main as m; m.main()"
-)
+HASTY = "import harness.cluster.waits as w; w.SLOW_S = 4; import harness.cli.main as m; m.main()"
 # What `doctor --trtexec` does on a cluster. It tells of a wait after 4 s here.
 DOCTORS_CALL = """
 import sys

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from harness.deploy import boot
+from harness.deploy import boot, launcher
 from harness.deploy.boot import BootEntry
 from harness.deploy.messages import Boot
 from tests.support.booting import STAND_INS
@@ -60,3 +60,22 @@ def test_a_crontab_that_cannot_be_read_is_not_written(home):
 def test_a_crontab_without_cron_starts_nothing(home, monkeypatch):
     monkeypatch.setattr(boot, "_cron_runs", lambda: False)
     assert BootEntry(None, home / "start.sh").add() is Boot.NOTHING
+
+
+def test_a_clone_that_shares_the_home_folder_starts_only_its_own_agent(home, monkeypatch):
+    monkeypatch.setenv("TRTFLEET_STATE", str(home / "state"))
+    monkeypatch.setattr(BootEntry, "start", lambda *_: None)
+
+    def starts_here(name):
+        agent = launcher.Launcher(name)
+        agent.start(agent.script_for(["touch", str(home / name)], "token"))
+        subprocess.run(["sh", home / f"state/boot/agent-{name}.sh"], check=True)
+        return (home / name).exists()
+
+    real = launcher.hardware_id
+    monkeypatch.setattr(launcher, "hardware_id", lambda: "0123456789ab")
+    assert starts_here("repaired")  # A board whose card was replaced is no known other machine.
+    monkeypatch.setattr(launcher, "hardware_id", real)
+    assert starts_here("own")
+    monkeypatch.setattr(launcher, "hardware_id", lambda: "0123456789ab")
+    assert not starts_here("clone")

@@ -3,6 +3,7 @@
 import json
 import logging
 import pickle
+import socket
 import subprocess
 import sys
 import time
@@ -16,7 +17,9 @@ from agents.host import code_version
 from harness.detached import attempt, supervisor
 from harness.detached.record import Phase, Record, RunState, runs_folder, this_machine, write_json
 from harness.detached.views import reached_by
+from harness.errors import ClusterError
 from harness.run import notify
+from inventory.probe import machine
 from results.check.options import CheckOptions
 from results.check.runs import check_run
 from results.store import Store
@@ -141,3 +144,23 @@ def test_a_bad_path_fails_as_in_the_foreground(record):
 def test_an_unset_variable_is_not_taken_for_a_flag_left_out(cli, line):
     result = cli(*line.split(), "")
     assert (result.status, f"{line.split()[-1]} is empty" in result.err) == (2, True)
+
+
+def test_a_clone_that_shares_the_home_folder_leaves_the_run_alone(record, monkeypatch):
+    monkeypatch.setattr(machine, "_module_serial", lambda _: "1421")
+    record.update(machine=this_machine())
+    with monkeypatch.context() as renamed:
+        renamed.setattr(socket, "gethostname", lambda: "renamed")
+        assert record.is_local
+    monkeypatch.setattr(machine, "_module_serial", lambda _: "1422")
+    with pytest.raises(ClusterError, match="only where it began"):
+        supervisor.await_end(record, print)
+
+
+def test_a_record_of_an_earlier_release_is_still_this_machines(record):
+    image = Path("/etc/machine-id")
+    old = socket.gethostname() + (f" {image.read_text().strip()[:8]}" if image.exists() else "")
+    record.update(machine=old)
+    assert record.is_local
+    record.update(machine=f"other-{old}")
+    assert not record.is_local

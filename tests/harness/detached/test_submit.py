@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from agents.locks import host_lock
 from harness.detached.supervisor import environment_to_keep
+from harness.run.snapshot import Snapshot
 from tests.support import models
 from tests.support.clusters import free_port
 from tests.support.commands import COMMAND, environment
@@ -78,3 +80,12 @@ def test_with_no_standard_error_its_messages_stay_out_of_the_answer():
         preexec_fn=lambda: os.close(2),
     )
     assert (closed.returncode, closed.stdout) == (1, b"")
+
+
+def test_no_model_is_copied_while_a_step_has_the_host_to_itself(cli, state, monkeypatch):
+    monkeypatch.setattr(Snapshot, "copied_to", lambda *_: pytest.fail("it was copied"))
+    with host_lock(alone=True):
+        result = cli("run", models.dense("m.onnx"), "--detach", "--deadline", "1s")
+    assert (result.status, result.out) == (1, "")
+    assert "the deadline passed while waiting for the host" in result.err
+    assert not list(state.glob("runs/*"))
