@@ -29,6 +29,8 @@ class JointRuns:
         plans = store.tables["plans"].scan(None, columns, False, lambda table: table.filter(wanted))
         self._rows: list[Row] = plans.to_pylist()
         self._added_to: set[str] = set()
+        hosts = store.tables["plans"].scan(None, ["host"])["host"]
+        self._hosts: set[str] = set(hosts.unique().to_pylist())
 
     def place(self, plans: list[Row]) -> dict[str, Row]:
         """Return the run and the name under which to store a host's rows, by measurement id."""
@@ -38,6 +40,7 @@ class JointRuns:
         else:
             placed = self._joined(plans)
             self._rows += placed
+            self._hosts.update(row["host"] for row in placed)
             self._added_to.add(placed[0]["run_id"])
         return {row["measurement_id"]: {key: row[key] for key in _PLACE} for row in placed}
 
@@ -53,13 +56,22 @@ class JointRuns:
         run = max(open_runs, key=lambda run: run[0]["started_at"], default=[])
         done = set(map(_work, run))
         new = [row for row in plans if unit_of(row) and _work(row) not in done]
+        named = self._as_before(plans)
         if not run or (not new and any(map(unit_of, plans))):  # Or its devices are measured again.
-            return plans
+            return named
         taken = {row["series_id"] for row in run}
-        if any(row["series_id"] in taken for row in plans):
+        if any(row["series_id"] in taken for row in named):
             mark = mark_of(unit_of(new[0]) or "") if new else own["run_id"][-6:]
-            plans = [_renamed(row, mark) for row in plans]
-        return [row | {key: run[0][key] for key in ("run_id", "started_at")} for row in plans]
+            named = [_renamed(row, mark) for row in plans]
+        return [row | {key: run[0][key] for key in ("run_id", "started_at")} for row in named]
+
+    def _as_before(self, plans: list[Row]) -> list[Row]:
+        """Keep a mark once given, or this host would take the name of a namesake that is absent."""
+        for row in plans:
+            mark = mark_of(unit_of(row) or "")
+            if f"{row['host']}{NAMESAKE}{mark}" in self._hosts:
+                return [_renamed(row, mark) for row in plans]
+        return plans
 
 
 def _work(row: Row) -> Hashable:

@@ -61,7 +61,7 @@ def test_a_regression_on_the_first_host_fails_the_gate(cli, returned):
         assert cli("check").status == (night == 1)
     cli("merge", returned("last", ("b", 7 * DAY, 4), ("a", 7 * DAY + 9, 1)))
     run = f"{7 * DAY}-b"
-    assert shown(cli) == [(run, "node/gpu0", 4), (run, "node@aaaaaaaa/gpu0", 1)]
+    assert shown(cli) == [(run, "node@bbbbbbbb/gpu0", 4), (run, "node/gpu0", 1)]
     result = cli("check", "--format", "json")
     verdicts = [(row["verdict"], round(row["baseline"], 3)) for row in result.rows]
     assert (result.status, verdicts) == (3, [("regression", 2), ("steady", 1)])
@@ -84,3 +84,12 @@ def test_the_same_devices_again_or_the_next_night_are_another_run(cli, returned)
     cli("merge", returned("jobs", ("c", 4 * DAY, 4)))
     runs = [run for run, *_ in shown(cli, "--all")]
     assert runs == ["10-a", "10-a", f"{3 * DAY}-a", f"{4 * DAY}-c"]
+
+
+@pytest.mark.parametrize(("back", "absent"), [("a", "node@bbbbbbbb/gpu0"), ("b", "node/gpu0")])
+def test_of_two_namesakes_the_one_that_stayed_away_is_absent(cli, returned, back, absent):
+    cli("merge", returned("both", ("a", DAY, 1), ("b", DAY + 9, 1)))
+    cli("merge", returned("one", (back, 2 * DAY, 1)))
+    result = cli("check", "--format", "json")
+    assert [row["device"] for row in result.rows if row["verdict"] == "absent"] == [absent]
+    assert (result.status, len(result.rows)) == (1, 2)
