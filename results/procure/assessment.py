@@ -11,7 +11,7 @@ from enum import StrEnum
 from agents.worker.contract import Fault, Status
 from results.procure.load import Claim, is_slice
 from results.procure.paced import PacedRun, copies_ms
-from results.procure.server import Speed
+from results.procure.server import Speed, Steps
 from results.rows import is_shared
 from results.schema import Row
 from results.settings import PLAIN_TIMING, comparable, timing_of
@@ -120,7 +120,7 @@ class Configuration:
         """Its speed with the earlier version of the model, if it is outdated and had one."""
         good = all(row["status"] == Status.OK and _counted_per_s(row) for row in self.rows)
         usable = self.outdated and good and not timing_of(self.row)["idle_s"]
-        return _speed(self.rows) if usable and not self.was_lost else None
+        return speed_of(self.rows) if usable and not self.was_lost else None
 
     @property
     def has_copies(self) -> bool:
@@ -204,13 +204,17 @@ def assessed(rows: tuple[Row, ...], criteria: RowCriteria) -> Configuration:
             min(row["median_low_ms"] / row["median_ms"] for row in rows),
             max(row["median_high_ms"] / row["median_ms"] for row in rows),
         )
-    return Configuration(rows, _speed(rows), spread, power=power)
+    return Configuration(rows, speed_of(rows), spread, power=power)
 
 
-def _speed(rows: Sequence[Row]) -> Speed:
+def speed_of(rows: Sequence[Row]) -> Speed:
+    """Return the speed of one row, or of the rows of a whole module that ran at once."""
+    batch, streams = rows[0]["batch"] or 1, timing_of(rows[0])["streams"]
     tail = max((r["p99_ms"] or r["p90_ms"] or r["median_ms"]) + copies_ms(r) for r in rows)
-    lanes = len(rows) * timing_of(rows[0])["streams"]
-    return Speed(rows[0]["batch"] or 1, sum(map(_rate, rows)), tail, lanes=lanes)
+    steps = list(map(steps_of, rows))
+    rate = sum(own.rate(batch, streams) for own in steps)
+    lanes = len(rows) * streams
+    return Speed(batch, rate, tail, lanes=lanes, steps=steps[0] if len(rows) == 1 else None)
 
 
 def _measured_power(rows: Sequence[Row]) -> Power | None:
@@ -239,16 +243,12 @@ def _counted_per_s(row: Row) -> float:
     return row["samples_per_s" if row["batch"] else "queries_per_s"] or 0
 
 
-def _rate(row: Row) -> float:
-    """Return the samples a second that one device keeps up with, copies included."""
-    batch = row["batch"] or 1
-    batch_ms = 1000 * batch / _counted_per_s(row)
-    if timing_of(row)["streams"] > 1:  # One stream copies while another computes.
-        return 1000 * batch / max(batch_ms, row["h2d_ms"] or 0, row["d2h_ms"] or 0)
-    if not row["concurrency"]:
+def steps_of(row: Row) -> Steps:
+    busy_ms, streams = 1000 * (row["batch"] or 1) / _counted_per_s(row), timing_of(row)["streams"]
+    if streams == 1 and not row["concurrency"]:
         # A queue drains at the mean, which slow iterations put above the median.
-        batch_ms *= max(1, (row["mean_ms"] or 0) / row["median_ms"])
-    return 1000 * batch / (batch_ms + copies_ms(row))
+        busy_ms *= max(1, (row["mean_ms"] or 0) / row["median_ms"])
+    return Steps(row["h2d_ms"] or 0, busy_ms * streams, row["d2h_ms"] or 0, busy_ms)
 
 
 def _problem(row: Row, criteria: RowCriteria) -> str | None:

@@ -206,5 +206,5 @@ def _with_other_runs(found: Configuration, others: Sequence[Configuration]) -> C
             *(run.rate for run in paced_runs if run.may_rule_out and not run.kept_up),
         ]
     )
-    speed = replace(found.speed, rate=rate)
+    speed = found.speed.at_most(rate)
     return replace(found, speed=speed, power=next(loaded, found.power), paced_runs=paced_runs)

@@ -178,9 +178,8 @@ def _serving(record: OfferRecord) -> Iterator[str]:
         limit = "one unit is enough"
     yield f"{record.model}: {record.configuration}"
     yield f"{record.model_units} needed, {record.busy:.0%} busy; {limit}"
-    copies = ", if its copies do not overlap its compute" if record.copies_ms else ""
     unit = "samples" if record.batch else "inferences"
-    yield f"flat out, one serves {cell(record.device_samples_per_s)} {unit}/s{copies}"
+    yield f"flat out, one serves {cell(record.device_samples_per_s)} {unit}/s"
     if record.paced_load:
         found = f"a p99 of {cell(record.paced_p99_ms)} ms" if record.paced_p99_ms else "it kept up"
         yield f"measured: {found} with {record.paced_load}"
