@@ -20,6 +20,7 @@ _FLAGS = {
     "backends": "--backend",
     "devices": "--devices",
     "batch_axis": "--batch-axis",
+    "capacity": "--capacity",
 }
 _ENDS = ("min", "opt", "max")
 

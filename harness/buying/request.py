@@ -20,6 +20,7 @@ from harness.campaign.options import is_mapping
 from harness.campaign.prices_file import FIELDS, Quote, read_prices
 from harness.campaign.sheets import parse_amount
 from results.errors import InputError, NothingToDo, unknown
+from results.output import say
 from results.procure import answer, history
 from results.procure.load import Demand, Load, Terms, products, unmeasured_product
 from results.procure.missing import could_win, missing_runs
@@ -40,6 +41,7 @@ Amounts = Amount | Mapping[str, float | str] | Sequence[float | str]
 
 _LARGEST = 1e12
 _MOST_SOURCES = 10**9
+_MOST_CROPS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +53,7 @@ class PurchaseOptions:
     sources: int | None = None
     fps: Amounts = None
     p99: Amounts = None
+    frame_p99: Amount = None
     prices: str | os.PathLike[str] | None = None
     fleet: str | os.PathLike[str] | None = None
     price: Amounts = None
@@ -73,6 +76,16 @@ class PurchaseOptions:
         return not any(map(_entries, vars(self).values()))
 
 
+@dataclass(frozen=True)
+class Measuring:
+    """The flags that say where and how `--measure` runs."""
+
+    address: str | None
+    runtimes: Mapping[str, str]  # The Python of each.
+    samples: Sequence[str]
+    passes: str | None
+
+
 def procure(
     store: Path,
     *,
@@ -80,16 +93,49 @@ def procure(
     run: str | None = None,
     allow_unchecked: bool = False,
     configurations: bool = False,
+    measure: bool = False,
+    address: str | None = None,
+    runtimes: Mapping[str, str] | None = None,
+    samples: Names | Mapping[str, str] = None,
+    passes: int | str | None = None,
     **options: Any,
 ) -> list[Row]:
     """Return the records of `procure --format json`. `options` are those of `PurchaseOptions`.
 
     A device that cannot serve the load is a record with that verdict, not an exception.
     """
-    found = recommend(store, PurchaseOptions(**options), where, run, allow_unchecked)
+    count = None if passes is None else str(passes)
+    how = Measuring(address, runtimes or {}, _entries(samples), count)
+    asked = PurchaseOptions(**options)
+    found = answer_for(store, asked, where, run, allow_unchecked, measure, how)
     if not found.offers:
         raise NothingToDo(f"{found.failure}. {found.assumptions[-1]}")
     return found.records(configurations)
+
+
+def answer_for(
+    store: Path,
+    options: PurchaseOptions,
+    where: Names,
+    run: str | None,
+    allow_unchecked: bool,
+    measure: bool,
+    how: Measuring,
+) -> Recommendation:
+    """Return the recommendation. With `measure`, first run what it lacks."""
+    if not measure and any(vars(how).values()):
+        raise InputError("--address, --runtime, --samples and --passes need --measure")
+    if measure and run:
+        raise InputError("--run would leave out what --measure adds. Choose rows with --where")
+    found = recommend(store, options, where, run, allow_unchecked)
+    if measure and found.to_measure:
+        from harness.buying.measure import make_runs  # It brings in all that a run needs.
+
+        make_runs(found.to_measure, store, **vars(how))
+        return recommend(store, options, where, run, allow_unchecked)
+    if measure:
+        say("Nothing is missing for the devices that could still win.")
+    return found
 
 
 def recommend(
@@ -153,8 +199,11 @@ def purchase_inputs(
 def _load(options: PurchaseOptions, known: Sequence[str]) -> Load:
     models, rate, fps, p99 = map(_entries, (options.model, options.rate, options.fps, options.p99))
     sources = None if options.sources is None else _number("--sources", options.sources, _count)
+    demands = _demands(known, models, rate, int(sources) if sources else None, fps, p99)
+    if options.frame_p99 is not None:
+        demands = _as_pipeline(demands, _number("--frame-p99", options.frame_p99, _milliseconds))
     return Load(
-        _demands(known, models, rate, int(sources) if sources else None, fps, p99),
+        demands,
         Load.headroom if options.headroom is None else _headroom(_text(options.headroom)),
         Load.years if options.years is None else _years(_text(options.years)),
         None if options.electricity is None else _number("--electricity", options.electricity),
@@ -210,6 +259,22 @@ def _demands(
         else:
             found.append(Demand(name, rates[key], None, limit))
     return tuple(found)
+
+
+def _as_pipeline(stages: Sequence[Demand], limit_ms: float) -> tuple[Demand, ...]:
+    """Put the limit on each stage. With only one, it is that model's own p99."""
+    first, *later = staged = [replace(stage, frame_p99_ms=limit_ms) for stage in stages]
+    if not later:
+        return (replace(stages[0], p99_ms=first.limit_ms),)
+    for stage in later:
+        if stage.sources != first.sources:
+            raise InputError("--frame-p99: give every stage an --fps, or every stage a --rate")
+        if stage.rate > _MOST_CROPS * first.rate:
+            raise InputError(
+                f"--frame-p99: {stage.model} would get over {_MOST_CROPS} samples for each frame "
+                f"of {first.model}. Give the stages in their order"
+            )
+    return tuple(staged)
 
 
 def _models_to_serve(

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from harness.cli import options as o
-from results.errors import InputError, NothingToDo
-from results.output import Format, say
-
-if TYPE_CHECKING:
-    from results.procure.missing import MissingRun
+from results.errors import NothingToDo
+from results.output import Format
 
 
 def _option(flag: str, metavar: str, help: str) -> Any:
@@ -34,6 +31,10 @@ def procure(
         o.Many, _option("--fps", "[MODEL=]N", "Samples a second of each source.")
     ] = None,
     p99: Annotated[o.Many, _option("--p99", "[MODEL=]TIME", "The limit, as in 20ms.")] = None,
+    frame_p99: Annotated[
+        str | None,
+        _option("--frame-p99", "TIME", "Run the models as stages, in order, within this limit."),
+    ] = None,
     prices: Annotated[
         Path | None, _option("--prices", "FILE", "A CSV file with a row for each device model.")
     ] = None,
@@ -85,19 +86,16 @@ def procure(
     output: o.Output = Format.TABLE,
 ) -> None:
     """Say how many of each device a load needs, and what they cost."""
-    from harness.buying.request import PurchaseOptions, recommend
+    from harness.buying.request import Measuring, PurchaseOptions, answer_for
     from results.procure.views import show
 
-    if not measure and (address or runtime or samples or passes):
-        raise InputError("--address, --runtime, --samples and --passes need --measure")
-    if measure and run:
-        raise InputError("--run would leave out what --measure adds. Choose rows with --where")
     options = PurchaseOptions(
         model=model,
         rate=rate,
         sources=sources,
         fps=fps,
         p99=p99,
+        frame_p99=frame_p99,
         prices=prices,
         fleet=fleet,
         price=price,
@@ -115,35 +113,8 @@ def procure(
         claimed_rate=claimed_rate,
         claimed_by=claimed_by,
     )
-    answer = recommend(store, options, where, run, allow_unchecked)
-    if measure and answer.to_measure:
-        _measure(answer.to_measure, store, address, runtime, samples, passes)
-        answer = recommend(store, options, where, run, allow_unchecked)
-    elif measure:
-        say("Nothing is missing for the devices that could still win.")
+    how = Measuring(address, o.runtime_pythons(runtime), samples or (), passes)
+    answer = answer_for(store, options, where, run, allow_unchecked, measure, how)
     show(answer, output, configurations, details)
     if answer.failure:
         raise NothingToDo(answer.failure)
-
-
-def _measure(
-    runs: list[MissingRun],
-    store: Path,
-    address: str | None,
-    runtimes: o.Many,
-    samples: o.Many,
-    passes: str | None,
-) -> None:
-    from harness.buying.measure import campaign_of, within_reach
-    from harness.cli.campaigns import where
-    from harness.cluster.fleet import open_fleet
-    from harness.run.commands import run_summary
-    from harness.run.request import RunRequest, carry_out
-
-    hosts = where(address, runtimes)
-    with open_fleet(hosts) as fleet:
-        devices = [device.record() for host in fleet.hosts for device in host.devices]
-    runs = within_reach(runs, devices)
-    campaign = campaign_of(runs, samples or (), passes)
-    say("\n".join(dict.fromkeys(f"Measuring {run.label}." for run in runs)))
-    say(run_summary(carry_out(RunRequest(campaign, store, hosts)).rows, store))

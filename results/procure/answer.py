@@ -9,15 +9,19 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from results.procure.assessment import Configuration, row_criteria
+from results.procure.capacity import was_searched, with_capacities
 from results.procure.configurations import configurations
 from results.procure.costs import Cost, Payment, cost_of, payments, unit_power
 from results.procure.doubts import Bill, break_evens
 from results.procure.input_sizes import require_one_size
 from results.procure.load import Claim, Demand, Load, Product, Terms, products, unmeasured_product
+from results.procure.placement import for_placing
 from results.procure.server import Speed
 from results.procure.sizing import Allocation, layouts
 from results.schema import Row
 from results.steering import require_same_values
+
+ONLY_A_CAPACITY = "a capacity does not tell how long a model takes beside others"
 
 
 class OfferVerdict(StrEnum):
@@ -32,7 +36,7 @@ class OfferVerdict(StrEnum):
 
 
 class SizedBy(StrEnum):
-    """Whether a paced run confirms the number of units, or only the simulation does."""
+    """Whether a capacity row or a paced run confirms the number of units, or it is simulated."""
 
     MEASURED = "measured"
     ESTIMATE = "estimate"
@@ -68,7 +72,7 @@ class Offer:
         if self.terms.claim:
             return SizedBy.CLAIMED
         confirmed = self.allocations and all(
-            allocation.confirmation for allocation in self.allocations
+            allocation.is_measured for allocation in self.allocations
         )
         return SizedBy.MEASURED if confirmed else SizedBy.ESTIMATE
 
@@ -90,7 +94,38 @@ class Offer:
             for options in self.tried
             for option in options
             if option.demands[0] in allocation.demands and allocation.count > 1
+            if not self.has_no_use_for(option, options)
             if _might_beat(option, options, allocation.count)
+            or (option.capacity and option.speeds and self.must_share(option.demands[0]))
+        ]
+
+    def must_share(self, demand: Demand) -> bool:
+        """Tell whether the model has a limit to meet on units that other models use too."""
+        steady = [own[0].demands[0] for own in self.tried if own and own[0].demands[0].sources]
+        beside = demand.sources and len(steady) > 1 and any(other.p99_ms for other in steady)
+        return bool(demand.frame_p99_ms or beside)
+
+    def search_limit_ms(self, demand: Demand) -> float | None:
+        """Return the limit of the capacity search that would size the model, if one would."""
+        return None if self.must_share(demand) else demand.p99_ms
+
+    def has_no_use_for(self, option: Allocation, options: Sequence[Allocation]) -> bool:
+        """Tell whether it is a capacity row whose question a model's other rows have answered."""
+        if not (config := option.capacity):
+            return False
+        if limit_ms := self.search_limit_ms(option.demands[0]):
+            return was_searched(config, limit_ms)
+        timed = (other.chosen[0] for other in options if other.speeds and not other.capacity)
+        return any(other.family == config.family for other in timed)
+
+    def undecided(self, options: Sequence[Allocation]) -> list[Allocation]:
+        """List a model's options that are of no use only for want of a good measurement."""
+        return [
+            option
+            for option in options
+            if not self.has_no_use_for(option, options)
+            if option.is_undecided
+            or (option.capacity and option.speeds and self.must_share(option.demands[0]))
         ]
 
 
@@ -140,8 +175,10 @@ def procure(
             found = (
                 [_claimed(product, given.claim)]
                 if given.claim
-                else configurations(own, criteria[demand.model])
+                else with_capacities(configurations(own, criteria[demand.model]))
             )
+            if len(models) > 1 and product.is_jetson:
+                found = for_placing(found, product.rows)
             tried.append(tuple(Allocation((demand,), (c,), given, load.headroom) for c in found))
         possible = layouts([[option for option in options if option.serves] for options in tried])
         for way in payments(given):
@@ -193,7 +230,7 @@ def _cheapest(offer: Offer, possible: Sequence[tuple[Allocation, ...]], load: Lo
     def rank(layout: tuple[Allocation, ...]) -> tuple[float, ...]:
         cost = cost_of(layout, offer.way, load)
         money = cost.total if comparable else cost.hardware
-        unconfirmed = sum(not allocation.confirmation for allocation in layout)
+        unconfirmed = sum(not allocation.is_measured for allocation in layout)
         busy = max(allocation.busy for allocation in layout)
         return money or 0, cost.units, unconfirmed, len(layout), busy
 
@@ -217,15 +254,12 @@ def _unable(offer: Offer, load: Load) -> Offer:
     reasons, unchecked, open_ended = [], [], []
     for demand, options in zip(load.demands, offer.tried, strict=True):
         if not any(option.serves for option in options):
-            reasons.append(_why_unable(demand, options))
+            reasons.append(_why_unable(demand, offer.undecided(options) or options))
             unchecked.append(any(option.chosen[0].only_unchecked for option in options))
-            tells = any(option.speeds or option.chosen[0].has_failed for option in options)
-            open_ended.append(not tells or any(option.is_undecided for option in options))
+            open_ended.append(not any(map(_tells, options)) or bool(offer.undecided(options)))
     if not reasons:
-        reasons = [
-            "the models of one source do not fit one unit, in its time, memory or power mode"
-        ]
-        open_ended = [any(option.is_undecided for options in offer.tried for option in options)]
+        lacking = [option for options in offer.tried for option in offer.undecided(options)]
+        reasons, open_ended = [_why_not_together(lacking, load)], [bool(lacking)]
     return replace(
         offer,
         verdict=OfferVerdict.NOT_JUDGED if all(open_ended) else OfferVerdict.CANNOT_SERVE,
@@ -234,12 +268,26 @@ def _unable(offer: Offer, load: Load) -> Offer:
     )
 
 
+def _tells(option: Allocation) -> bool:
+    """A capacity that one steady source exceeds does not show that the source is too much."""
+    [config] = option.chosen
+    timed = option.speeds and (config.serves_nothing or not option.capacity)
+    return bool(timed or config.has_failed)
+
+
+def _why_not_together(lacking: Sequence[Allocation], load: Load) -> str:
+    if models := dict.fromkeys(option.demands[0].model for option in lacking if option.capacity):
+        return f"{' and '.join(models)}: {ONLY_A_CAPACITY}"
+    if limit_ms := load.demands[0].frame_p99_ms:
+        return f"the stages do not fit one unit, in {limit_ms:g} ms or its memory or power mode"
+    return "the models of one source do not fit one unit, in its time, memory or power mode"
+
+
 def _why_unable(demand: Demand, options: Sequence[Allocation]) -> str:
     if not options:
         return f"{demand.model} was not measured on it"
-    options = [option for option in options if option.is_undecided] or options
     if usable := [option for option in options if option.speeds]:
-        nearest = min(usable, key=lambda option: option.speeds[0].tail_ms)
+        nearest = min(usable, key=lambda o: o.chosen[0].capacity_limit_ms or o.speeds[0].tail_ms)
         [config] = nearest.chosen
         shared = ", on a shared device" if config.is_shared else ""
         return f"{demand.model} at its quickest ({config.label}{shared}): {nearest.why_not()}"

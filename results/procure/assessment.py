@@ -17,10 +17,15 @@ from results.schema import Row
 from results.settings import PLAIN_TIMING, comparable, timing_of
 
 STATE = ("power_mode", "clocks", "threads")
-SETUP = (*STATE, "concurrency", "backend", "runtime", "precision", "shapes", "batch", "builder")
+_OF_A_SEARCH = ("capacity_limit_ms", "request_shapes")
+SETUP = (
+    *(*STATE, "concurrency", "backend", "runtime", "precision", "shapes", "batch", "builder"),
+    *_OF_A_SEARCH,
+)
 # A failure of another kind, such as a host that was down, says nothing against older rows.
 _LASTING_FAULTS = (Fault.MODEL, Fault.SHAPE, Fault.UNSUPPORTED, Fault.MEMORY)
 _SUSTAINED_S = 60  # A pass of this length shows whether a device throttles.
+_NO_RATE = 1e-30  # It stands for a capacity of 0, by which nothing can be divided.
 _OUTDATED = "measured before the model's content changed"
 # Earlier releases said `passed` beside these notes.
 _UNCHECKED_NOTE = re.compile(r"the reference is the \S+ file itself|not comparable, [^;]*")
@@ -40,6 +45,7 @@ class PowerSource(StrEnum):
     """Where a figure for watts comes from, the most trustworthy first."""
 
     PACED = "paced load"
+    CAPACITY = "capacity load"
     FULL_LOAD = "full load"
     BURSTS = "short bursts"
     GIVEN = "given"
@@ -53,6 +59,14 @@ class Power:
     watts: float
     source: PowerSource
     joules: float | None = None
+
+
+@dataclass(frozen=True)
+class Contention:
+    """What a whole module's rows show: how much its devices slow each other, and its power."""
+
+    factors: tuple[tuple[str, float], ...]  # For each kind of device.
+    power: Power | None
 
 
 @dataclass(frozen=True)
@@ -70,14 +84,38 @@ class Configuration:
     smaller: tuple[Row, ...] = ()  # Its engine's smaller batches, which serve partial ones.
     throttling: float = 1  # The factor by which its times were raised, as the device throttles.
     claim: Claim | None = None  # Its speed is this, and was not measured.
+    capacities: tuple[Configuration, ...] = ()  # The clean capacity rows of its family.
+    correction: float = 1  # The factor by which its times were raised, to agree with those.
+    cores: tuple[str, ...] = ()  # The DLA cores that it can run on.
+    contention: Contention | None = None
 
     @property
     def row(self) -> Row:
         return self.rows[0]
 
     @property
+    def capacity_limit_ms(self) -> float | None:
+        """The limit of a capacity row. Its speed is then the rate that it held."""
+        return self.row["capacity_limit_ms"]
+
+    @property
+    def is_unsettled(self) -> bool:
+        """Whether its capacity was taken while the device's power or temperature still moved."""
+        return self.row["capacity_settled"] is False
+
+    @property
+    def serves_nothing(self) -> bool:
+        return self.row["capacity_per_s"] == 0
+
+    @property
+    def family(self) -> Hashable:
+        """A key that is equal for all that one capacity search chooses among."""
+        free = ("shapes", "batch", "streams", "idle_s", "cold_l2")
+        return setup_of(self.row, but=(*free, *_OF_A_SEARCH))
+
+    @property
     def has_p99(self) -> bool:
-        return all(row["p99_ms"] for row in self.rows)
+        return all(row["p99_ms"] or row["capacity_per_s"] is not None for row in self.rows)
 
     @property
     def is_shared(self) -> bool:
@@ -85,13 +123,15 @@ class Configuration:
 
     @property
     def is_sustained(self) -> bool:
+        if self.capacity_limit_ms:
+            return bool(self.row["capacity_settled"])
         timing = timing_of(self.row)
         return timing.get("preset") == "sustained" or (timing.get("seconds") or 0) >= _SUSTAINED_S
 
     @property
     def was_lost(self) -> bool:
         """Whether it has no time for a reason that may pass, such as a deadline."""
-        unmeasured = [row for row in self.rows if not row["median_ms"]]
+        unmeasured = [row for row in self.rows if not has_result(row)]
         return (
             bool(unmeasured)
             and not self.claim
@@ -118,7 +158,7 @@ class Configuration:
     @property
     def past_speed(self) -> Speed | None:
         """Its speed with the earlier version of the model, if it is outdated and had one."""
-        good = all(row["status"] == Status.OK and _counted_per_s(row) for row in self.rows)
+        good = all(row["status"] == Status.OK and _has_rate(row) for row in self.rows)
         usable = self.outdated and good and not timing_of(self.row)["idle_s"]
         return speed_of(self.rows) if usable and not self.was_lost else None
 
@@ -131,23 +171,37 @@ class Configuration:
     def label(self) -> str:
         if self.claim:
             return f"not measured: {self.claim.rate:.10g} samples/s, by {self.claim.source}"
-        row, streams = self.row, timing_of(self.row)["streams"]
+        row, limit = self.row, self.capacity_limit_ms
+        streams = row["capacity_streams"] or timing_of(row)["streams"]
         parts = (
             row["precision"] or "unknown precision",
-            f"batch {row['batch']}"
+            f"{'batches up to' if limit else 'batch'} {row['batch']}"
             if row["batch"]
             else row["median_ms"] and "counted in inferences",
             streams > 1 and f"{streams} streams",
             timing_of(row)["cold_l2"] and "cold L2",
-            self.is_sustained and "sustained",
-            row["concurrency"] or (row["family"] == "jetson" and f"{_kind(row)} alone"),
+            self.is_sustained and not limit and "sustained",
+            self._part_of_module,
             row["power_mode"],
             row["clocks"] and f"{row['clocks']} clocks",
             row["threads"] and f"{row['threads']} threads",
             " ".join(filter(None, (row["backend"], row["backend_version"]))),
-            row["profile"] not in (None, "auto") and f"profile {row['profile']}",
+            f"capacity within {limit:g} ms"
+            if limit
+            else row["profile"] not in (None, "auto") and f"profile {row['profile']}",
         )
         return ", ".join(str(part) for part in parts if part)
+
+    @property
+    def _part_of_module(self) -> str | None:
+        row = self.row
+        if row["concurrency"]:
+            return row["concurrency"] if len(self.rows) > 1 else f"{_kind(row)} of a busy module"
+        return f"{_kind(row)} alone" if row["family"] == "jetson" else None
+
+
+def has_result(row: Row) -> bool:
+    return row["capacity_per_s"] is not None if row["capacity_limit_ms"] else bool(row["median_ms"])
 
 
 def unproven(row: Row) -> str | None:
@@ -177,10 +231,13 @@ def _kind(row: Row) -> str:
 
 
 def setup_of(row: Row, but: Sequence[str] = ()) -> Hashable:
+    """Return a key for the way in which a row ran, apart from some columns or timing settings."""
     timing, columns = timing_of(row), (column for column in SETUP if column not in but)
     kind = None if row["concurrency"] else row["kind"]
+    if row["capacity_limit_ms"]:  # The search may choose others each night.
+        row = row | {"shapes": None, "batch": None}
     setup = (comparable("builder", row[c]) if c == "builder" else row[c] for c in columns)
-    return kind, *setup, *(timing[key] for key in PLAIN_TIMING)
+    return kind, *setup, *(timing[key] for key in PLAIN_TIMING if key not in but)
 
 
 def assessed(rows: tuple[Row, ...], criteria: RowCriteria) -> Configuration:
@@ -199,7 +256,11 @@ def assessed(rows: tuple[Row, ...], criteria: RowCriteria) -> Configuration:
         problem = "only some of the module's rows are selected"
         return Configuration(rows, left_out=problem, power=power)
     spread = None
-    if all(row["median_low_ms"] and row["median_high_ms"] for row in rows):
+    if first["capacity_limit_ms"]:
+        ends = first["capacity_high_per_s"], first["capacity_low_per_s"]
+        if (rate := first["capacity_per_s"]) and None not in ends:
+            spread = rate / max(ends[0], rate), rate / max(ends[1], _NO_RATE)
+    elif all(row["median_low_ms"] and row["median_high_ms"] for row in rows):
         spread = (
             min(row["median_low_ms"] / row["median_ms"] for row in rows),
             max(row["median_high_ms"] / row["median_ms"] for row in rows),
@@ -210,6 +271,8 @@ def assessed(rows: tuple[Row, ...], criteria: RowCriteria) -> Configuration:
 def speed_of(rows: Sequence[Row]) -> Speed:
     """Return the speed of one row, or of the rows of a whole module that ran at once."""
     batch, streams = rows[0]["batch"] or 1, timing_of(rows[0])["streams"]
+    if rows[0]["capacity_limit_ms"]:
+        return Speed(batch, rows[0]["capacity_per_s"] or _NO_RATE, rows[0]["capacity_p99_ms"] or 0)
     tail = max((r["p99_ms"] or r["p90_ms"] or r["median_ms"]) + copies_ms(r) for r in rows)
     steps = list(map(steps_of, rows))
     rate = sum(own.rate(batch, streams) for own in steps)
@@ -225,7 +288,11 @@ def _measured_power(rows: Sequence[Row]) -> Power | None:
     """
     first = rows[0]
     rate = first["module_samples_per_s"] if first["concurrency"] else _counted_per_s(first)
-    if not rate or is_slice(first) or any(map(is_shared, rows)):
+    if is_slice(first) or any(map(is_shared, rows)):
+        return None
+    if (watts := first["capacity_power_w"]) and first["capacity_per_s"]:
+        return Power(watts, PowerSource.CAPACITY, watts / first["capacity_per_s"])
+    if not rate:
         return None
     for column, source in (
         ("load_power_w", PowerSource.FULL_LOAD),
@@ -241,6 +308,10 @@ def _measured_power(rows: Sequence[Row]) -> Power | None:
 def _counted_per_s(row: Row) -> float:
     """Return the row's samples a second or, if its batch is unknown, its inferences."""
     return row["samples_per_s" if row["batch"] else "queries_per_s"] or 0
+
+
+def _has_rate(row: Row) -> bool:
+    return has_result(row) and bool(row["capacity_limit_ms"] or _counted_per_s(row))
 
 
 def steps_of(row: Row) -> Steps:
@@ -261,7 +332,7 @@ def _problem(row: Row, criteria: RowCriteria) -> str | None:
         return f"timed with a {state} L2 cache, unlike the model's other rows"
     if timing_of(row)["idle_s"]:
         return "timed with pauses, so its rate is not one that it kept"
-    if not (row["median_ms"] and _counted_per_s(row)):
+    if not _has_rate(row):
         return "its rate is unknown"
     if row["concurrency"] and not row["module_samples_per_s"]:
         return "the module's throughput was not summed"

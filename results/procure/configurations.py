@@ -14,6 +14,7 @@ from results.procure.assessment import (
     PowerSource,
     RowCriteria,
     assessed,
+    has_result,
     setup_of,
 )
 from results.procure.paced import LOAD, PacedRun
@@ -66,7 +67,7 @@ def _with_smaller_batches(found: Sequence[Configuration]) -> list[Configuration]
     engines = groups_by((config for config in found if config.has_p99), _engine)
 
     def extended(config: Configuration) -> Configuration:
-        if not config.speed:
+        if not config.speed or config.capacity_limit_ms:
             return config
         by_batch = {
             other.speed.batch: (other.speed, other.row)
@@ -94,18 +95,26 @@ def _series(config: Configuration) -> Hashable:
 def _peer(config: Configuration) -> Hashable:
     """Return a key that is equal for the same configuration on like devices."""
     row = config.row
-    same = ("backend_version", "model_hash", "profile", *RANGE)
+    ranges = () if config.capacity_limit_ms else RANGE  # A search chooses its own.
+    same = ("backend_version", "model_hash", "profile", *ranges)
     return setup_of(row), *(row[c] for c in same), bool(row["imported_from"])
 
 
 def _latest(history: list[Configuration]) -> Configuration:
-    """Return the last conclusive row. A shared one replaces no clean one of the same model."""
-    conclusive = [c for c in history if all(row["median_ms"] for row in c.rows) or c.has_failed]
+    """Return the last conclusive row.
+
+    A shared one replaces no clean one of the same model, and an unsettled capacity no lower one.
+    """
+    conclusive = [c for c in history if all(map(has_result, c.rows)) or c.has_failed]
     last = (conclusive or history)[-1]
-    if last.has_failed or not last.is_shared:
-        return last
     same = [c for c in conclusive if c.row["model_hash"] == last.row["model_hash"]]
-    return next((config for config in reversed(same) if not config.is_shared), last)
+    clean = [config for config in same if not config.is_shared]
+    if last.has_failed or not clean:
+        return last
+    last, settled = clean[-1], [c for c in clean if c.speed and not c.is_unsettled][-1:]
+    if last.speed and last.is_unsettled:
+        return min([*settled, last], key=lambda config: config.row["capacity_per_s"])
+    return last
 
 
 def _without_shared(found: Sequence[Configuration]) -> list[Configuration]:
@@ -122,7 +131,8 @@ def _as_sustained(
     A configuration with a sustained row has its own factor, and the others have the largest.
     A new version of the model does not cool the device, so outdated rows count too.
     """
-    clean = [c for c in seen if (c.speed or c.past_speed) and not c.is_shared]
+    timed = (config for config in seen if not config.capacity_limit_ms)
+    clean = [c for c in timed if (c.speed or c.past_speed) and not c.is_shared]
     factors: dict[Hashable, dict[Hashable, float]] = {}
     for setup, runs in groups_by(clean, lambda config: setup_of(config.row)).items():
         if not (sustained := [config.row for config in runs if config.is_sustained]):
@@ -170,7 +180,7 @@ def _with_other_runs(found: Configuration, others: Sequence[Configuration]) -> C
     A success counts unless the configuration is slower now, and a failure unless it is faster.
     Now, a device that throttles is as slow as it is when hot.
     """
-    if not found.speed:
+    if not found.speed or found.capacity_limit_ms:
         return found
 
     def slowdown(since: Configuration) -> float:

@@ -97,8 +97,20 @@ def unit_power(allocation: Allocation) -> Power | None:
             )
     if readings := _readings(allocation):
         source = max((power.source for power in readings), key=list(PowerSource).index)
+        if allocation.is_spread:
+            return _of_busy_module(allocation, readings, source)
         return Power(max(power.watts for power in readings), source)
     return _rated(allocation)
+
+
+def _of_busy_module(
+    allocation: Allocation, readings: Sequence[Power], source: PowerSource
+) -> Power:
+    """Devices that work at once draw what a whole module did, and at most the sum of their own."""
+    watts = [power.watts for power in readings]
+    seen = (config.contention and config.contention.power for config in allocation.chosen)
+    whole = [power.watts for power in seen if power and power.source == source]
+    return Power(max(*whole, *watts) if whole else sum(watts), source)
 
 
 def _rated(allocation: Allocation) -> Power | None:

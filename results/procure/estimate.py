@@ -8,7 +8,8 @@ from dataclasses import replace
 from results.errors import InputError
 from results.procure.assessment import speed_of, steps_of
 from results.procure.load import Demand
-from results.procure.server import Speed, highest, meets_limits
+from results.procure.server import Speed
+from results.procure.simulation import highest, meets_limits
 from results.rows import groups_by
 from results.schema import Row
 from results.settings import timing_of

@@ -22,8 +22,9 @@ _ALIKE = (
     *("model", "model_hash", "device", "device_model", "backend_version", "profile", "timing"),
     *("input_values", "device_uuid", "machine_id", "memory_gb", "power_limit_w"),
     *("status", "fault", "conditions", "accuracy", "calibration", "paced_kept_up", *LOAD, *SETUP),
+    "capacity_settled",
 )
-_PRESENT = ("median_ms", "p99_ms", "paced_p99_ms", "load_power_w")
+_PRESENT = ("median_ms", "p99_ms", "paced_p99_ms", "load_power_w", "capacity_per_s")
 COLUMNS = tuple(dict.fromkeys(("run_id", "measurement_id", *_DEVICE, *_ALIKE, *_PRESENT)))
 
 

@@ -37,7 +37,7 @@ def _selector(rows: Sequence[Row]) -> str:
     terms = [
         f"{name}={size}"
         for name, size in dims[-1][0].items()
-        if any(own.get(name) != size for own, _ in dims)
-        and any(own.get(name) != batch for own, batch in dims)
+        if any(own.get(name, size) != size for own, _ in dims)
+        and any(own.get(name, batch) != batch for own, batch in dims)
     ]
     return ",".join(terms) or f"shapes={rows[-1]['shapes']}"

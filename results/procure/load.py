@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from inventory import ONE_MODULE
 from results.columns import COLUMNS
@@ -22,13 +22,19 @@ class Demand:
     rate: float
     sources: int | None = None
     p99_ms: float | None = None
+    frame_p99_ms: float | None = None  # The limit of the pipeline in which it is a stage.
+
+    @property
+    def limit_ms(self) -> float | None:
+        """The longest that the model may take by itself."""
+        return min(filter(None, (self.p99_ms, self.frame_p99_ms)), default=None)
 
     def on_one_of(self, servers: int) -> Demand:
         """Return the busiest server's share. A source is never split between servers."""
         if self.sources is None:
-            return Demand(self.model, self.rate / servers, None, self.p99_ms)
+            return replace(self, rate=self.rate / servers)
         own = math.ceil(self.sources / servers)
-        return Demand(self.model, self.rate * own / self.sources, own, self.p99_ms)
+        return replace(self, rate=self.rate * own / self.sources, sources=own)
 
 
 @dataclass(frozen=True)

@@ -11,17 +11,20 @@ from typing import Any
 
 from inventory.backends import backend_of
 from results.procure.answer import Offer, OfferVerdict
-from results.procure.assessment import Configuration, PowerSource
+from results.procure.assessment import PowerSource
+from results.procure.capacity import LONGEST_LIMIT_MS, was_searched
 from results.procure.costs import Payment, hardware_cost, payments, unit_power
 from results.procure.load import Demand, Load
 from results.procure.paced import POISSON, STAGGERED
 from results.procure.sizing import Allocation, BindingLimit
+from results.rows import grouped
 from results.schema import Row
 
 # In each of at least two passes: a p99 needs 300 in all.
 _ITERATIONS, _REQUESTS = 200, 150
 _PACED_S = 5
 _MOST_GAIN = 2  # Another batch size, or the DLA cores, may raise a unit's throughput this much.
+_UNDER_LOAD = (PowerSource.PACED, PowerSource.CAPACITY, PowerSource.FULL_LOAD)
 _HAS_DLA = re.compile(r"AGX Orin|Orin NX|Xavier")
 
 
@@ -54,24 +57,23 @@ def missing_runs(offer: Offer, load: Load, rows: Sequence[Row]) -> Iterator[Miss
 
 def _missing_runs(offer: Offer, load: Load, rows: Sequence[Row]) -> Iterator[MissingRun]:
     """`rows` supply the settings of a model that the product never ran."""
-    yield from (_again(option) for option in offer.unsettled)
     for demand, tried in zip(load.demands, offer.tried, strict=True):
+        limit_ms = offer.search_limit_ms(demand)
+        serving = next((a for a in offer.allocations if demand in a.demands), None)
         if not tried:
-            seen = [row for row in rows if row["model"] == demand.model and row["median_ms"]]
-            own = min(offer.product.rows, key=lambda row: row["kind"] != "gpu")
-            here = {key: own[key] for key in ("kind", "family", "device_model", "power_mode")}
-            new = dict.fromkeys(("backend", "concurrency", "clocks", "runtime"))
-            yield from (MissingRun("on this device", row | here | new) for row in seen[-1:])
-        elif not any(option.serves for option in tried):
-            yield from _to_serve(demand, tried)
-        for allocation in (
-            allocation for allocation in offer.allocations if demand in allocation.demands
-        ):
-            index = allocation.demands.index(demand)
-            yield from _to_confirm(offer, load, allocation, index)
-            yield from _to_save_a_unit(
-                offer, allocation, index, [option.chosen[0] for option in tried]
-            )
+            yield from _first_run(offer, demand, rows)
+            continue
+        doubted = offer.unsettled if serving else offer.undecided(tried)
+        doubted = [option for option in doubted if option.demands == (demand,)]
+        if limit_ms and not (serving and len(serving.chosen) > 1):
+            yield from _searches(tried, doubted, serving, limit_ms)
+            doubted = [o for o in doubted if o.lacks_p99 or o.chosen[0].row["concurrency"]]
+        elif serving or not (doubted or any(option.serves for option in tried)):
+            yield from _at_other_batches(tried, serving)
+        yield from map(_again, doubted)
+        if serving:
+            yield from _to_confirm(offer, load, serving, tried)
+            yield from _with_the_dla(offer, serving, tried)
 
 
 def could_win(offer: Offer, first: Offer, load: Load) -> bool:
@@ -90,28 +92,84 @@ def could_win(offer: Offer, first: Offer, load: Load) -> bool:
 
 def batch_dims(row: Row) -> list[str]:
     """Name the row's dimensions that are its batch size."""
-    dims = json.loads(row["dims"] or "{}")
+    dims = {} if row["capacity_limit_ms"] else json.loads(row["dims"] or "{}")  # It has none.
     equal = [name for name, size in dims.items() if size == row["batch"]]
     return [name for name in equal if "batch" in name.lower()] or equal[:1]
 
 
-def _to_serve(demand: Demand, tried: Sequence[Allocation]) -> Iterator[MissingRun]:
-    again = [_again(option) for option in tried if option.is_undecided]
-    yield from again
-    if not again and (usable := [allocation for allocation in tried if allocation.speeds]):
-        quickest = min(usable, key=lambda allocation: allocation.speeds[0].tail_ms)
-        batch, row = quickest.speeds[0].batch, quickest.chosen[0].row
-        if demand.p99_ms and batch > 1 and batch_dims(row):
-            yield MissingRun(
-                "at smaller batches", row, batches=sorted({1, max(1, batch // 4), batch // 2})
-            )
+def _first_run(offer: Offer, demand: Demand, rows: Sequence[Row]) -> Iterator[MissingRun]:
+    """Run a model that the product never ran, as it last ran elsewhere."""
+    own = min(offer.product.rows, key=lambda row: row["kind"] != "gpu")
+    here = {key: own[key] for key in ("kind", "family", "device_model", "power_mode")}
+    here |= dict.fromkeys(("backend", "concurrency", "clocks", "runtime"))
+    for row in [row for row in rows if row["model"] == demand.model and row["median_ms"]][-1:]:
+        limit_ms, moved = offer.search_limit_ms(demand), row | here
+        yield _search(moved, limit_ms) if limit_ms else MissingRun("on this device", moved)
+
+
+def _searches(
+    tried: Sequence[Allocation],
+    doubted: Sequence[Allocation],
+    serving: Allocation | None,
+    limit_ms: float,
+) -> Iterator[MissingRun]:
+    """Search each family that would confirm the answer, or that might need fewer units."""
+    units = serving.count if serving else math.inf
+
+    def is_promising(option: Allocation) -> bool:
+        if serving and option.chosen[0] is serving.chosen[0]:
+            return units > 1 or not serving.is_measured
+        fewest = option.speeds and math.ceil((option.least or 1) / _MOST_GAIN)
+        return any(option is other for other in doubted) or bool(fewest and fewest < units)
+
+    promising = [option.chosen[0] for option in tried if is_promising(option)]
+    lacking = (c for c in promising if not (c.row["concurrency"] or was_searched(c, limit_ms)))
+    for family in grouped(lacking, lambda config: config.family):
+        yield _search(family[-1].row, limit_ms)
+
+
+def _search(row: Row, limit_ms: float) -> MissingRun:
+    limit = f"{min(limit_ms, LONGEST_LIMIT_MS):f}".rstrip("0").removesuffix(".")
+    timing = {"streams": 1, "cold_l2": False}
+    purpose = f"in {row['precision']}, for its capacity within {limit} ms"
+    return MissingRun(purpose, row, {"capacity": f"{limit}ms", "timing": timing})
+
+
+def _at_other_batches(
+    tried: Sequence[Allocation], serving: Allocation | None
+) -> Iterator[MissingRun]:
+    """Where no search applies, add the powers of two that the simulation could use."""
+    usable = [option for option in tried if option.speeds]
+    if not usable or (serving and serving.binding in (BindingLimit.NONE, BindingLimit.SOURCES)):
+        return
+    chosen = (o for o in usable if serving and any(o.chosen[0] is c for c in serving.chosen))
+    option = next(chosen, min(usable, key=lambda option: option.speeds[0].tail_ms))
+    [config], [speed], limit_ms = option.chosen, option.speeds, option.demands[0].limit_ms
+    most = 2 * speed.batch if 2 * speed.tail_ms < (limit_ms or math.inf) else speed.batch
+    timed = (other.chosen[0] for other in tried if not other.capacity)
+    measured = {other.row["batch"] for other in timed if other.family == config.family}
+    batches = _powers_of_two(most) if limit_ms else [most]
+    if set(batches) - measured and _has_batch_axis(config.row):
+        purpose = f"at batch {', '.join(map(str, batches))}, which might need fewer units"
+        yield MissingRun(purpose, config.row, batches=batches)
+
+
+def _powers_of_two(most: int) -> list[int]:
+    return sorted({most, *(2**power for power in range(most.bit_length()))})
+
+
+def _has_batch_axis(row: Row) -> bool:
+    return bool(batch_dims(row)) or row["request_shapes"] not in (None, row["shapes"])
 
 
 def _again(option: Allocation) -> MissingRun:
     """Repeat a configuration whose row cannot be used, for long enough to have a p99."""
     [config] = option.chosen
+    if option.capacity:  # No search applies, so the simulation needs the times of its batches.
+        batches = _powers_of_two(config.row["batch"] or 1) if _has_batch_axis(config.row) else ()
+        return MissingRun("for the times of its batches", config.row, batches=batches)
     timing: dict[str, Any] = {"cold_l2": False} if config.left_out else {}
-    if option.demands[0].p99_ms and not config.has_p99 and config.row["median_ms"]:
+    if option.demands[0].limit_ms and not config.has_p99 and config.row["median_ms"]:
         slowest_ms = max(row["median_ms"] or 0 for row in config.rows)
         timing["seconds"] = math.ceil(_ITERATIONS * slowest_ms / 1000)
     purpose = "for long enough to have a p99" if option.lacks_p99 else "again, for a usable row"
@@ -119,25 +177,40 @@ def _again(option: Allocation) -> MissingRun:
 
 
 def _to_confirm(
-    offer: Offer, load: Load, allocation: Allocation, index: int
+    offer: Offer, load: Load, serving: Allocation, tried: Sequence[Allocation]
 ) -> Iterator[MissingRun]:
-    chosen, part = allocation.chosen[index], allocation.work(allocation.count)[index][0]
-    power = unit_power(allocation)
+    """Pace a load that no capacity search decides, and read the power if that counts."""
+    [demand] = tried[0].demands
+    chosen, limit_ms = serving.chosen[serving.demands.index(demand)], offer.search_limit_ms(demand)
+    if limit_ms and len(serving.chosen) == 1 and not chosen.row["concurrency"]:
+        if not was_searched(chosen, limit_ms) and not serving.is_measured:
+            return  # The search reads the power too.
+        if was_searched(chosen, limit_ms) and demand.sources:
+            serving = _as_steady(serving, tried)
+            [chosen] = serving.chosen
+    power = unit_power(serving)
     readable = (offer.product.is_computer or offer.product.needs_host) and not offer.product.card
     counted = readable and load.electricity and Payment.BUY in payments(offer.terms)
-    unsure = counted and (
-        power is None or power.source not in (PowerSource.PACED, PowerSource.FULL_LOAD)
-    )
+    unsure = counted and (power is None or power.source not in _UNDER_LOAD)
     energy = {"energy": True} if unsure and not chosen.row["concurrency"] else {}
-    if allocation.can_be_paced and not allocation.confirmation:
+    if serving.can_be_paced and not serving.confirmation:
+        [(part, _)] = serving.work(serving.count)
         more, cases = {"paced": _paced(part), **energy}, [*chosen.smaller, chosen.row]
-        if (
-            chosen.throttling > 1 or chosen.is_sustained
-        ):  # A cool device confirms nothing of a hot one.
+        if chosen.throttling > 1 or chosen.is_sustained:  # A cool device confirms no hot one.
             more["timing"] = {"preset": "sustained"}
         yield MissingRun("under one unit's share of the load", chosen.row, more, cases=cases)
-    elif energy:
+    elif energy and not chosen.capacity_limit_ms:
         yield MissingRun("for its power at full load", chosen.row, energy, cases=[chosen.row])
+
+
+def _as_steady(serving: Allocation, tried: Sequence[Allocation]) -> Allocation:
+    """Steady sources may need fewer units than a capacity allows, which only pacing can show."""
+    unbounded = (
+        replace(option, chosen=(replace(option.chosen[0], capacities=()),))
+        for option in tried
+        if option.speeds and option.can_be_paced
+    )
+    return min([serving, *unbounded], key=lambda option: option.units or math.inf)
 
 
 def _paced(part: Demand) -> dict[str, Any]:
@@ -149,23 +222,16 @@ def _paced(part: Demand) -> dict[str, Any]:
     return paced | ({"seconds": seconds} if seconds > _PACED_S else {})
 
 
-def _to_save_a_unit(
-    offer: Offer, allocation: Allocation, index: int, tried: Sequence[Configuration]
+def _with_the_dla(
+    offer: Offer, serving: Allocation, tried: Sequence[Allocation]
 ) -> Iterator[MissingRun]:
-    if allocation.binding not in (BindingLimit.THROUGHPUT, BindingLimit.P99):
+    """Time a whole module, if its DLA cores might save a unit or the answer counts on them."""
+    if serving.binding in (BindingLimit.NONE, BindingLimit.SOURCES) and not serving.is_spread:
         return
-    row, (part, speed) = allocation.chosen[index].row, allocation.work(allocation.count)[index]
-    measured = {c.row["batch"] for c in tried if c.row["precision"] == row["precision"]}
-    batches = (
-        [speed.batch // 2] if allocation.binding == BindingLimit.P99 and speed.batch > 1 else []
-    )
-    if 2 * speed.tail_ms < (part.p99_ms or math.inf):
-        batches.append(2 * speed.batch)
-    batches = [batch for batch in batches if batch not in measured]
-    if batches and batch_dims(row):
-        named = " and ".join(map(str, batches))
-        yield MissingRun(f"at batch {named}, which might need fewer units", row, batches=batches)
-    with_dla = _HAS_DLA.search(offer.product.name) or any(c.row["kind"] == "dla" for c in tried)
+    row = serving.chosen[serving.demands.index(tried[0].demands[0])].row
+    rows = [option.chosen[0].row for option in tried]
+    has_dla = _HAS_DLA.search(offer.product.name) or any(row["kind"] == "dla" for row in rows)
     uses_dla = "dla" in backend_of(row["backend"]).kinds
-    if with_dla and uses_dla and not any(c.row["concurrency"] for c in tried):
+    if has_dla and uses_dla and not any(row["concurrency"] for row in rows):
+        row = row | {"device_model": row["device_model"].removesuffix(" DLA")}
         yield MissingRun("on the GPU and the DLA cores at once", row, {"whole_module": True})

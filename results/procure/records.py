@@ -6,12 +6,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
-from results.procure.answer import Offer, OfferVerdict, SizedBy, maybe_cheaper
+from results.procure.answer import ONLY_A_CAPACITY, Offer, OfferVerdict, SizedBy, maybe_cheaper
 from results.procure.assessment import Configuration, PowerSource, unproven
+from results.procure.capacity import was_searched
 from results.procure.costs import Payment, unit_power
 from results.procure.load import Demand, Load, product_name
 from results.procure.paced import copies_ms
-from results.procure.server import latencies
+from results.procure.placement import leans_on_the_gpu
+from results.procure.simulation import frame_p99_ms, is_pipeline, latencies
 from results.procure.sizing import Allocation, BindingLimit
 from results.rows import disturbance
 from results.schema import Row
@@ -47,6 +49,7 @@ class OfferRecord:
     model: str
     load_per_s: float
     p99_limit_ms: float | None
+    frame_p99_limit_ms: float | None
     configuration: str | None = None
     measurement_id: str | None = None
     backend: str | None = None
@@ -54,6 +57,7 @@ class OfferRecord:
     batch: int | None = None
     shapes: str | None = None
     power_mode: str | None = None
+    placement: str | None = None
     model_units: int | None = None
     binding_limit: BindingLimit | None = None
     busy: float | None = None
@@ -64,6 +68,10 @@ class OfferRecord:
     fill_ms: float | None = None
     wait_ms: float | None = None
     service_ms: float | None = None
+    estimated_frame_p99_ms: float | None = None
+    capacity_per_s: float | None = None
+    capacity_limit_ms: float | None = None
+    capacity_p99_ms: float | None = None
     paced_load: str | None = None
     paced_p99_ms: float | None = None
     paced_measurement_id: str | None = None
@@ -102,6 +110,7 @@ def offer_record(offer: Offer, demand: Demand) -> OfferRecord:
         model=demand.model,
         load_per_s=demand.rate,
         p99_limit_ms=demand.p99_ms,
+        frame_p99_limit_ms=demand.frame_p99_ms,
         caveats="; ".join(offer_caveats(offer)) or None,
     )
     if cost is None:
@@ -139,7 +148,7 @@ def configuration_records(offer: Offer) -> Iterator[ConfigurationRecord]:
                 device_model=offer.product.name,
                 way=offer.way,
                 basis=SizedBy.MEASURED
-                if option.serves and option.confirmation
+                if option.serves and option.is_measured
                 else SizedBy.ESTIMATE,
                 model=option.demands[0].model,
                 measurement_id=option.chosen[0].row["measurement_id"],
@@ -159,7 +168,8 @@ def offer_caveats(offer: Offer) -> list[str]:
     ]
     terms = offer.terms
     for option in offer.unsettled:
-        why = "its device was shared" if option.serves else option.why_not()
+        why = "its device was shared" if option.chosen[0].is_shared else ONLY_A_CAPACITY
+        why = why if option.serves else option.why_not()
         found.append(f"might need fewer units: {option.chosen[0].label} ({why})")
     if terms.claim:
         found.append(f"not measured: its rate is claimed by {terms.claim.source}")
@@ -181,7 +191,7 @@ def offer_caveats(offer: Offer) -> list[str]:
         found.append("no host's power is counted (--host-watts)")
     if len(offer.allocations) > 1:
         found.append("each model with a bare rate has units of its own")
-    if any(len(allocation.chosen) > 1 for allocation in offer.allocations) and not terms.claim:
+    if any(len(a.chosen) > 1 and not a.is_spread for a in offer.allocations) and not terms.claim:
         found.append("the models take turns on each unit, and were not measured together")
     return list(dict.fromkeys(found))
 
@@ -194,10 +204,16 @@ def assumptions(offers: Sequence[Offer], load: Load, rows: Sequence[Row]) -> Ite
             "Where it says measured, a device served at least one unit's share of the load for "
             "some seconds, copies included. Its server sent partial batches, and yours has to."
         )
-    if not serving or any(offer.basis == SizedBy.ESTIMATE for offer in serving):
+    allocations = [allocation for offer in serving for allocation in offer.allocations]
+    if any(allocation.capacity for allocation in allocations):
         yield (
-            "An estimate comes from a simulated server, which sends partial batches, and yours "
-            "has to. Only the batches' times were measured."
+            "A capacity was held under random arrivals, copies included, by a server that sends "
+            "partial batches and overlaps copies with compute. Yours has to."
+        )
+    if not serving or not all(a.capacity or a.confirmation for a in allocations):
+        yield (
+            "An estimate comes from a simulated server, which sends partial batches and overlaps "
+            "copies with compute. Yours has to. Only the batches' times were measured."
         )
     used = (chosen.row for offer in serving for chosen in offer.chosen)
     for model in dict.fromkeys(row["model"] for row in used if row["batch"] is None):
@@ -211,7 +227,7 @@ def assumptions(offers: Sequence[Offer], load: Load, rows: Sequence[Row]) -> Ite
         yield "Samples are taken to arrive at random, and each unit to have a queue of its own."
     yield from _unmeasured_copies(serving)
     yield "Decoding and pre- and post-processing were not measured."
-    if not all(demand.p99_ms for demand in load.demands):
+    if not all(demand.limit_ms for demand in load.demands):
         yield "Without a --p99, a model is sized for throughput alone."
     if any(offer.way == Payment.BUY and offer.total is not None for offer in offers):
         drawn = filter(
@@ -239,7 +255,7 @@ def _unmeasured_copies(offers: Sequence[Offer]) -> Iterator[str]:
         (o, allocation)
         for o in offers
         for allocation in o.allocations
-        if not allocation.confirmation
+        if not (allocation.confirmation or allocation.capacity)
     ]
     names = (
         o.product.name
@@ -263,6 +279,7 @@ def _with_allocation(record: OfferRecord, allocation: Allocation, demand: Demand
         record,
         configuration=chosen.label,
         **{column: chosen.row[column] for column in copied},
+        placement=allocation.places[index].name if allocation.places else None,
         model_units=allocation.units,
         binding_limit=allocation.binding,
         busy=allocation.busy,
@@ -277,9 +294,13 @@ def _with_allocation(record: OfferRecord, allocation: Allocation, demand: Demand
             paced_p99_ms=run.row["paced_p99_ms"],
             paced_measurement_id=run.row["measurement_id"],
         )
-    if not chosen.has_p99:
+    if chosen.capacity_limit_ms:
+        held = ("capacity_per_s", "capacity_limit_ms", "capacity_p99_ms")
+        return replace(record, **{column: chosen.row[column] for column in held})
+    if not chosen.has_p99 or any(config.capacity_limit_ms for config in allocation.chosen):
         return record
-    latency = latencies(allocation.work(allocation.count))[index]
+    work = allocation.work(allocation.count)
+    latency = latencies(work)[index]
     bounded = latency.wait_ms < math.inf  # With no headroom, a queue can grow without end.
     return replace(
         record,
@@ -287,6 +308,7 @@ def _with_allocation(record: OfferRecord, allocation: Allocation, demand: Demand
         fill_ms=0.0,  # The server never waits for a batch to fill.
         wait_ms=latency.wait_ms if bounded else None,
         service_ms=latency.service_ms,
+        estimated_frame_p99_ms=frame_p99_ms(work) if is_pipeline(work) else None,
     )
 
 
@@ -306,8 +328,8 @@ def _why_it_lost(allocation: Allocation, chosen: Allocation | None, several: boo
         ours and theirs and ours.source == theirs.source and ours.watts > theirs.watts
     ):
         return "draws more power"
-    if chosen.confirmation and not allocation.confirmation:
-        return "saves no unit, and no paced row confirms it"
+    if chosen.is_measured and not allocation.is_measured:
+        return "saves no unit, and is only an estimate"
     return "has less room to spare" if allocation.busy > chosen.busy else "saves no unit"
 
 
@@ -322,13 +344,30 @@ def _allocation_caveats(offer: Offer, allocation: Allocation) -> Iterator[str]:
         failure := allocation.ruled_out(allocation.count - 1)
     ):
         yield f"a paced row rules out fewer units: {failure}"
-    if len(allocation.chosen) == 1 and not allocation.confirmation:
-        [demand] = allocation.demands
+    if len(allocation.chosen) == 1:
+        yield from _evidence_caveats(offer, allocation)
+    for config, place in zip(allocation.chosen, allocation.places, strict=False):
+        model = config.row["model"]
+        if leans_on_the_gpu(config):
+            yield f"{model} is taken to hold the GPU too, as no whole module was measured"
+        elif place.slowdown > 1:
+            yield f"{model} is taken to be {place.slowdown - 1:.0%} slower, as in a busy module"
+        elif allocation.is_spread and not config.contention:
+            yield f"the other devices are taken not to slow {model}: no whole module was measured"
+
+
+def _evidence_caveats(offer: Offer, allocation: Allocation) -> Iterator[str]:
+    [demand], held = allocation.demands, allocation.capacity
+    if held and allocation.count > 1 and not was_searched(held, demand.p99_ms or math.inf):
+        if not held.is_unsettled:
+            yield f"a limit above its capacity's {held.capacity_limit_ms:g} ms might save units"
+    elif not allocation.is_measured:
         own = next(options for options in offer.tried if options[0].demands == (demand,))
-        if confirmed := [option.confirmed_units for option in own if option.confirmed_units]:
-            yield f"paced rows confirm only that {min(confirmed)} units serve {demand.model}"
-        if not allocation.can_be_paced:
-            yield "no paced run can confirm this, since those have one stream on one device"
+        held_by = (o.units for o in own if o.capacity and o.serves and o.is_measured)
+        if confirmed := list(filter(None, (*held_by, *(o.confirmed_units for o in own)))):
+            yield f"measurements confirm only that {min(confirmed)} units serve {demand.model}"
+        if allocation.chosen[0].row["concurrency"]:
+            yield "no run can confirm this, since a whole module is never put under requests"
 
 
 def _configuration_caveats(chosen: Configuration) -> Iterator[str]:
@@ -341,7 +380,11 @@ def _configuration_caveats(chosen: Configuration) -> Iterator[str]:
             yield f"{fell} of {model}'s layers fall back from the DLA to the GPU"
     if row["input_data"] == "generated" and row["precision"] not in ("fp32", "tf32"):
         yield f"{model}'s accuracy in {row['precision']} was checked on generated inputs only"
-    if (ratio := (row["mean_ms"] or 0) / row["median_ms"]) > _UNEVEN:
+    if chosen.is_unsettled:
+        yield f"{model}'s capacity may be too high, as power and temperature had not settled"
+    if chosen.correction > 1:
+        yield f"{model}'s times are raised by {chosen.correction - 1:.0%}, to match its capacity"
+    if row["median_ms"] and (ratio := (row["mean_ms"] or 0) / row["median_ms"]) > _UNEVEN:
         yield f"{model}'s mean time is {ratio:.1f} times its median: was the device disturbed?"
     if chosen.throttling > 1:
         yield f"the device throttles, so {model}'s times are raised by {chosen.throttling - 1:.0%}"

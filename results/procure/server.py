@@ -1,30 +1,18 @@
-"""Simulate the server of `agents/worker/timing/server.py`, to estimate a load's p99.
-
-`Device` is the only model of the server. The rest makes its requests and reads its answers.
-"""
+"""A model of the server in `agents/worker/timing/server.py`, for one or several models."""
 
 from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from heapq import heapreplace
 from typing import NamedTuple
 
 import numpy as np
 
 from results.procure.load import Demand
-from results.procure.paced import ROUNDING
-
-_REQUESTS = 30_000
-_TRIAL_REQUESTS, _CLEAR_MISS = 3_000, 1.5  # A short trial settles a load that misses by far.
-_FOR_A_P99 = 300
-_LONGEST = 8  # A rare model lengthens the simulation by at most this factor.
-_FRAMES = 8  # Steady sources get new phases after so many frames.
-_IDLE = 1e-4  # A server that is busy for less than this share makes no request wait.
-_LEAD_IN = 1 / _FRAMES
+from results.rows import grouped
 
 
 class Steps(NamedTuple):
@@ -52,6 +40,7 @@ class Speed:
     smaller: tuple[Speed, ...] = ()  # The engine's smaller measured batches, in rising order.
     lanes: int = 1  # The batches that compute at once: its streams, or a whole module's devices.
     steps: Steps | None = None  # Without them, a batch only computes, for as long as `rate` says.
+    device: str = ""  # Within a module. Models on one device take turns.
 
     @property
     def sizes(self) -> tuple[Speed, ...]:
@@ -72,18 +61,6 @@ class Speed:
             return self
         steps = self.steps and self.steps._replace(busy_ms=1000 * self.batch / rate)
         return replace(self, rate=rate, steps=steps)
-
-
-@dataclass(frozen=True)
-class Latency:
-    """The time that the request at the 99th percentile spent in the queue, and in its batch."""
-
-    wait_ms: float
-    service_ms: float
-
-    @property
-    def total_ms(self) -> float:
-        return self.wait_ms + self.service_ms
 
 
 # For each model, the load that reaches one server and the speed at which it is served.
@@ -122,6 +99,14 @@ class Device:
         slow_by = size.tail_ms - copy_in - compute - copy_out
         return copy_in, compute, copy_out, busy, slow_by, size.tail_ms
 
+    def add(self, model: int, moment: float, count: int) -> int:
+        """Queue requests that arrive after the last batch was sent. Return their position."""
+        queue, first = self.queues[model], self.served[model]
+        position = bisect_right(queue, moment, first)
+        queue[position:position] = [moment] * count
+        self.oldest[model] = queue[first]
+        return position
+
     def next_batch(self) -> tuple[float, int]:
         """Return when the next batch is sent, which is never if none is due, and its model."""
         arrived = min(self.oldest)
@@ -159,93 +144,69 @@ def serve(arrivals: Sequence[np.ndarray], speeds: Sequence[Speed]) -> list[np.nd
     batches: list[list[float]] = [[] for _ in speeds]
     while (batch := device.next_batch())[0] < math.inf:
         batches[batch[1]] += device.send(*batch)
-    tables = (np.reshape(own, (-1, 3)) for own in batches)
-    return [np.repeat(table[:, 1:], table[:, 0].astype(int), axis=0).T for table in tables]
+    return list(map(_by_request, batches))
+
+
+class Stage(NamedTuple):
+    """What became of one stage's requests, in the order in which they were served."""
+
+    frames: np.ndarray
+    arrivals: np.ndarray
+    answers: np.ndarray  # As `serve` returns them.
+
+
+def serve_frames(
+    frames: np.ndarray, counts: Sequence[Sequence[int]], speeds: Sequence[Speed]
+) -> tuple[np.ndarray, list[Stage]]:
+    """Run frames through the stages, and return when each frame ends and what each stage did.
+
+    `counts` has each stage's requests for each frame. They arrive when its last stage ends.
+    """
+    stages = range(len(speeds))
+    groups = grouped(stages, lambda stage: speeds[stage].device)
+    devices = [Device([()] * len(own), [speeds[stage] for stage in own]) for own in groups]
+    homes = {
+        stage: (device, model)
+        for device, own in zip(devices, groups, strict=True)
+        for model, stage in enumerate(own)
+    }
+    owners: list[list[int]] = [[] for _ in stages]
+    batches: list[list[float]] = [[] for _ in stages]
+    ended, left = frames.tolist(), [0] * len(frames)
+
+    def enter(frame: int, earliest: int) -> None:
+        for stage in stages[earliest:]:
+            if count := counts[stage][frame]:
+                device, model = homes[stage]
+                position, left[frame] = device.add(model, ended[frame], count), count
+                owners[stage][position:position] = [frame] * count
+                return
+
+    for frame in range(len(frames)):
+        enter(frame, 0)
+    # The earliest batch goes first, as its results may change the other devices' next ones.
+    while (due := min((d.next_batch(), i) for i, d in enumerate(devices)))[0][0] < math.inf:
+        (now, model), index = due
+        stage, first = groups[index][model], devices[index].served[model]
+        count, answered, _ = batch = devices[index].send(now, model)
+        batches[stage] += batch
+        for frame in owners[stage][first : first + count]:
+            ended[frame], left[frame] = max(ended[frame], answered), left[frame] - 1
+            if not left[frame]:
+                enter(frame, stage + 1)
+    arrivals = (homes[s][0].queues[homes[s][1]][: len(owners[s])] for s in stages)
+    return np.array(ended), [
+        Stage(np.array(own, int), np.array(times), _by_request(sent))
+        for own, times, sent in zip(owners, arrivals, batches, strict=True)
+    ]
+
+
+def _by_request(batches: Sequence[float]) -> np.ndarray:
+    table = np.reshape(batches, (-1, 3))
+    return np.repeat(table[:, 1:], table[:, 0].astype(int), axis=0).T
 
 
 def utilization(work: Work) -> float:
-    """Return the load as a share of what the server does in full batches."""
-    return sum(demand.rate / speed.rate for demand, speed in work)
-
-
-def meets_limits(work: Work) -> bool:
-    """Tell whether every model's simulated p99 is within its limit."""
-    limits = [demand.p99_ms or math.inf for demand, _ in work]
-    return min(limits) == math.inf or all(
-        latency.total_ms <= limit * slack
-        for requests, slack in ((_TRIAL_REQUESTS, _CLEAR_MISS), (_REQUESTS, ROUNDING))
-        for latency, limit in zip(latencies(work, requests), limits, strict=True)
-    )
-
-
-def highest(holds: Callable[[float], bool], low: float, high: float) -> float:
-    """Return the highest value between the two that holds, to 0.5%. `low` is taken to hold."""
-    while high > 1.005 * low:
-        middle = math.sqrt(low * high)
-        low, high = (middle, high) if holds(middle) else (low, middle)
-    return low
-
-
-@lru_cache(maxsize=4096)
-def latencies(work: Work, requests: int = _REQUESTS) -> tuple[Latency, ...]:
-    """Return each model's p99. The same work always gives the same answer."""
-    if utilization(work) >= 1:
-        return tuple(Latency(math.inf, speed.tail_ms) for _, speed in work)
-    if sum(demand.rate for demand, _ in work) * sum(s.tail_ms for _, s in work) < _IDLE * 1000 and (
-        sum(bool(demand.sources) for demand, _ in work) < 2
-    ):
-        return tuple(Latency(0, speed.sizes[0].tail_ms) for _, speed in work)
-    arrivals, counted = _requests(work, requests)
-    answers = serve(arrivals, [speed for _, speed in work])
-    waits = [
-        (ends - service - times)[kept]
-        for (ends, service), times, kept in zip(answers, arrivals, counted, strict=True)
-    ]
-    found = []
-    for own, (_, service), kept in zip(waits, answers, counted, strict=True):
-        latency = _p99(own, service[kept])
-        if len(own) < _FOR_A_P99:  # Too rare to tell by itself, it waits as the others do.
-            everyone = np.concatenate(waits)
-            pooled = _p99(everyone, np.full(len(everyone), service.max()))
-            latency = max(latency, pooled, key=lambda one: one.total_ms)
-        found.append(latency)
-    return tuple(found)
-
-
-def _p99(waits: np.ndarray, services: np.ndarray) -> Latency:
-    rank = int(0.99 * len(waits))
-    request = np.argpartition(waits + services, rank)[rank]
-    return Latency(max(0.0, round(float(waits[request]), 6)), float(services[request]))
-
-
-def _requests(work: Work, requests: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Return each model's arrivals in ms, and which of them come after a lead-in.
-
-    Steady sources keep their phases, so they get many episodes, each with other phases.
-    """
-    rates = [demand.rate / 1000 for demand, _ in work]
-    whole_ms = requests / sum(rates)
-    whole_ms *= min(_LONGEST, max(1, requests / _REQUESTS * _FOR_A_P99 / (min(rates) * whole_ms)))
-    # So many sources that their frames cannot repeat in the time are as good as random.
-    periods = [
-        period if 0 < (period := (demand.sources or 0) / rate) * _FRAMES <= whole_ms else 0
-        for (demand, _), rate in zip(work, rates, strict=True)
-    ]
-    settled_ms = _FRAMES * max(*periods, 4 * sum(speed.tail_ms for _, speed in work))
-    span_ms = settled_ms if all(periods) else max(settled_ms, whole_ms / 20)
-    span_ms = min(span_ms, whole_ms) if any(periods) else whole_ms
-    episodes = round(whole_ms / span_ms)
-    arrivals, counted = [], []
-    for model, ((demand, _), rate, period) in enumerate(zip(work, rates, periods, strict=True)):
-        if period:  # One seed for all models, since a source sends them the same frame.
-            phases = np.random.default_rng(0).random((episodes, demand.sources or 1, 1))
-            times = phases * max(periods) % period + period * np.arange(math.ceil(span_ms / period))
-        else:
-            count = math.ceil(rate * span_ms)
-            times = np.random.default_rng(1 + model).random((episodes, count)) * span_ms
-        times = np.sort(times.reshape(episodes, -1))
-        late = times >= min(_LEAD_IN * span_ms, times.max())
-        # The gap lets the queue drain between episodes.
-        arrivals.append((times + 4 * span_ms * np.arange(episodes)[:, None]).ravel())
-        counted.append(late.ravel())
-    return arrivals, counted
+    """Return the busiest device's load, as a share of what it does in full batches."""
+    by_device = grouped(work, lambda pair: pair[1].device)
+    return max(sum(demand.rate / speed.rate for demand, speed in own) for own in by_device)

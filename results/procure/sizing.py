@@ -1,6 +1,6 @@
 """Count the units of one product that a load needs.
 
-Where no paced run tells, the p99 is that of the simulated `server`.
+Where no capacity row or paced run tells, the p99 is that of the `simulation`.
 """
 
 from __future__ import annotations
@@ -15,10 +15,13 @@ from functools import cached_property
 
 from inventory import ONE_MODULE
 from results.errors import InputError
-from results.procure.assessment import Configuration
+from results.procure.assessment import Configuration, has_result
+from results.procure.capacity import exceeded_limit_ms
 from results.procure.load import Demand, Terms
 from results.procure.paced import ROUNDING, PacedRun
-from results.procure.server import Speed, Work, latencies, meets_limits, utilization
+from results.procure.placement import Place, placements
+from results.procure.server import Speed, Work, utilization
+from results.procure.simulation import latencies, meets_limits
 from results.settings import timing_of
 
 _MOST_UNITS = 10**9
@@ -34,6 +37,7 @@ class BindingLimit(StrEnum):
     THROUGHPUT = "throughput"
     SOURCES = "sources"
     P99 = "p99"
+    CAPACITY = "capacity"
 
 
 @dataclass(frozen=True)
@@ -45,16 +49,36 @@ class Allocation:
     terms: Terms
     headroom: float
     end: int | None = None  # Take the times from the fast (0) or the slow (1) end of the intervals.
+    places: tuple[Place, ...] = ()  # On a Jetson, for several models.
 
     @cached_property
     def speeds(self) -> list[Speed]:
-        return [
+        speeds = [
             config.speed.slower_by(config.spread[self.end])
             if config.spread and self.end is not None
             else config.speed
             for config in self.chosen
             if config.speed
         ]
+        placed = zip(speeds, self.places, strict=False)
+        return [replace(s.slower_by(at.slowdown), device=at.device) for s, at in placed] or speeds
+
+    @property
+    def capacity(self) -> Configuration | None:
+        """The capacity row that sizes it, if it is of one model and has one."""
+        first, *others = self.chosen
+        return first if first.capacity_limit_ms and not others else None
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether a device was seen to serve a unit's load, and not only simulated."""
+        held = self.capacity
+        return bool(self.confirmation or (held and not held.is_unsettled and held.throttling == 1))
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether its models run at the same time, on several devices of a module."""
+        return len({place.device for place in self.places}) > 1
 
     def work(self, units: int) -> Work:
         """Return what reaches the busiest server, given that many units."""
@@ -64,15 +88,14 @@ class Allocation:
     @cached_property
     def units(self) -> int | None:
         """The fewest units that serve the load, if any do. Paced runs overrule the estimate."""
-        if self.least is None:
-            return None
-        estimated = None if self.lacks_p99 else _fewest(self.is_expected_to_serve, self.least)
+        least = None if self.lacks_p99 else self.least
+        estimated = least and _fewest(self.is_expected_to_serve, least)
         return min(filter(None, (estimated, self.confirmed_units)), default=None)
 
     @cached_property
     def least(self) -> int | None:
-        """The fewest units that have the throughput, and that no paced run rules out."""
-        return _fewest(lambda n: not (self._overloaded(n) or self.ruled_out(n)))
+        """The fewest units that have the throughput, and that no measurement rules out."""
+        return _fewest(lambda n: not (self._overloaded(n) or self.ruled_out(n) or self._above(n)))
 
     @cached_property
     def confirmed_units(self) -> int | None:
@@ -87,7 +110,7 @@ class Allocation:
     def lacks_p99(self) -> bool:
         """Whether only a missing p99 keeps it from being simulated. A p90 would be too low."""
         pairs = zip(self.demands, self.chosen, strict=True)
-        lacking = any(d.p99_ms and not (config.has_p99 or config.claim) for d, config in pairs)
+        lacking = any(d.limit_ms and not (config.has_p99 or config.claim) for d, config in pairs)
         return bool(lacking and self.speeds and self.least and not self._too_slow())
 
     @property
@@ -97,8 +120,8 @@ class Allocation:
         if self.serves or config.has_failed:
             return False
         if config.speed:
-            return self.lacks_p99 or config.is_shared
-        return config.was_lost or all(row["median_ms"] for row in config.rows)
+            return self.lacks_p99 or config.is_shared or bool(self.capacity)
+        return config.was_lost or all(map(has_result, config.rows))
 
     @property
     def serves(self) -> bool:
@@ -107,9 +130,9 @@ class Allocation:
     @property
     def can_be_paced(self) -> bool:
         """Whether a paced run can measure it: one model, one stream and one device."""
-        row = self.chosen[0].row
-        alone = len(self.chosen) == 1 and not (row["concurrency"] or self.chosen[0].claim)
-        return alone and timing_of(row)["streams"] == 1
+        config, *others = self.chosen
+        alone = not (others or config.row["concurrency"] or config.claim or self.capacity)
+        return alone and timing_of(config.row)["streams"] == 1
 
     @property
     def confirmation(self) -> PacedRun | None:
@@ -137,19 +160,28 @@ class Allocation:
         if self.count == 1:
             return BindingLimit.NONE
         if limit := self._overloaded(self.count - 1):
-            return limit
-        has_limit = any(demand.p99_ms for demand in self.demands)
+            held = self.capacity and limit == BindingLimit.THROUGHPUT
+            return BindingLimit.CAPACITY if held else limit
+        if self._above(self.count - 1):
+            return BindingLimit.CAPACITY
+        has_limit = any(demand.limit_ms for demand in self.demands)
         return BindingLimit.P99 if has_limit else BindingLimit.THROUGHPUT
 
     def why_not(self) -> str:
         """Say why no number of units serves the load."""
         if left_out := self.chosen[0].left_out:
             return left_out
+        if (held := self.capacity) and held.serves_nothing:
+            return f"even a light load misses {held.capacity_limit_ms:g} ms"
+        if limit_ms := self._above(_MOST_UNITS):
+            return f"a capacity search found that even a light load misses {limit_ms:g} ms"
         if failure := self.ruled_out(_MOST_UNITS):
             return f"under paced load, {failure}"
         units = _fewest(lambda n: not self._overloaded(n))
         if units is None:
             one = utilization(self.work(_MOST_UNITS))
+            if self.capacity:
+                return f"one source alone is {one:.0%} of its capacity"
             return f"one source alone would keep it {one:.0%} busy"
         if failure := self.ruled_out(units):
             return f"no number of units is expected to serve it: under paced load, {failure}"
@@ -158,18 +190,27 @@ class Allocation:
         if self.lacks_p99:
             return "it was not timed for long enough to have a p99"
         pairs = zip(self.demands, latencies(self.work(_MOST_UNITS)), strict=True)
-        demand, latency = max(pairs, key=lambda p: p[1].total_ms / (p[0].p99_ms or math.inf))
+        demand, latency = max(pairs, key=lambda p: p[1].total_ms / (p[0].limit_ms or math.inf))
         return (
-            f"no number of units meets {demand.p99_ms:g} ms: with one source on each, "
+            f"no number of units meets {demand.limit_ms:g} ms: with one source on each, "
             f"it takes {latency.wait_ms:.4g} waiting + {latency.service_ms:.4g} to compute"
         )
 
     def _too_slow(self) -> str | None:
         """Refuse a batch that misses the limit, lest its throughput be counted as headroom."""
-        for demand, speed in zip(self.demands, self.speeds, strict=True):
-            if demand.p99_ms and speed.tail_ms > demand.p99_ms * ROUNDING:
-                return f"a batch alone takes {speed.tail_ms:.4g} ms, over {demand.p99_ms:g}"
+        for demand, config, speed in zip(self.demands, self.chosen, self.speeds, strict=True):
+            limit_ms, held_ms = demand.limit_ms or math.inf, config.capacity_limit_ms
+            if held_ms and held_ms > limit_ms * ROUNDING:
+                return f"its capacity was measured within {held_ms:g} ms, and not {limit_ms:g}"
+            if not held_ms and speed.tail_ms > limit_ms * ROUNDING:
+                return f"a batch alone takes {speed.tail_ms:.4g} ms, over {limit_ms:g}"
         return None
+
+    def _above(self, units: int) -> float | None:
+        """Return the limit of a measured capacity that rules out that many units, if one does."""
+        pairs = zip(self.chosen, self.work(units), strict=True)
+        found = (exceeded_limit_ms(config, part, self.headroom) for config, (part, _) in pairs)
+        return next(filter(None, found), None)
 
     def _overloaded(self, units: int) -> BindingLimit | None:
         share = utilization(self.work(units))
@@ -193,6 +234,8 @@ class Allocation:
         """A bare rate must keep its p99 when it grows into the headroom. Sources cannot grow."""
         if self.chosen[0].claim:  # The figure is of a load within the limits.
             return True
+        if self.capacity:
+            return not self._too_slow()
         grown = tuple(
             (part if part.sources else replace(part, rate=part.rate / (1 - self.headroom)), speed)
             for part, speed in self.work(units)
@@ -216,7 +259,7 @@ def layouts(alone: Sequence[Sequence[Allocation]]) -> list[tuple[Allocation, ...
     """List the ways to serve all models, given the allocations that serve each one alone.
 
     Either every unit runs all models in turn, or those with a bare rate have units of their own.
-    The models of one source always stay together, since its frames reach only one unit.
+    The models of one source or pipeline stay together, since a frame reaches only one unit.
     """
     if len(alone) == 1 or not all(alone):
         return [(allocation,) for allocation in alone[0]] if all(alone) else []
@@ -231,7 +274,7 @@ def layouts(alone: Sequence[Sequence[Allocation]]) -> list[tuple[Allocation, ...
         )
     steady = [front for front in fronts if front[0].demands[0].sources]
     found: list[tuple[Allocation, ...]] = [(shared,) for shared in _together(fronts)]
-    if len(steady) < len(fronts):
+    if len(steady) < len(fronts) and not fronts[0][0].demands[0].frame_p99_ms:
         groups = [front for front in fronts if not front[0].demands[0].sources]
         if steady:
             groups.append(_together(steady) if len(steady) > 1 else steady[0])
@@ -248,10 +291,15 @@ def _together(fronts: Sequence[Sequence[Allocation]]) -> list[Allocation]:
     for apart in itertools.product(*fronts):
         chosen = tuple(allocation.chosen[0] for allocation in apart)
         demands = tuple(allocation.demands[0] for allocation in apart)
-        shared = Allocation(demands, chosen, apart[0].terms, apart[0].headroom)
-        if _can_share(chosen) and shared.least:
-            least = max(shared.least, *(allocation.count for allocation in apart))
-            candidates.append((least, utilization(shared.work(1)), shared))
+        # A capacity does not tell how long a model takes beside others.
+        timed = not any(config.capacity_limit_ms for config in chosen)
+        if not (_can_share(chosen) and (timed or not any(d.limit_ms for d in demands))):
+            continue
+        for places in placements(chosen):
+            shared = Allocation(demands, chosen, apart[0].terms, apart[0].headroom, places=places)
+            if shared.least:
+                least = max(shared.least, *(allocation.count for allocation in apart))
+                candidates.append((least, utilization(shared.work(1)), shared))
     best: dict[Hashable, Allocation] = {}
     for least, _, shared in sorted(candidates, key=lambda candidate: candidate[:2]):
         rival = best.get(mode := _mode(shared.chosen[0]))
@@ -270,7 +318,8 @@ def _beats(one: Allocation, other: Allocation) -> bool:
         for speed, config in zip(allocation.speeds, allocation.chosen, strict=True)
     )
     alike = one.speeds[0].batch == other.speeds[0].batch
-    alike &= not (one.chosen[0].paced_runs or other.chosen[0].paced_runs)
+    alike &= len({(len(c.rows), c.row["kind"]) for c in (*one.chosen, *other.chosen)}) == 1
+    alike &= not any(c.paced_runs or c.capacity_limit_ms for c in (*one.chosen, *other.chosen))
     alike &= _can_share((*one.chosen, *other.chosen), memory=False)
     return alike and ours != theirs and all(a <= b for a, b in zip(ours, theirs, strict=True))
 
@@ -291,4 +340,4 @@ def _mode(chosen: Configuration) -> Hashable:
 
 def _mb(chosen: Configuration) -> float:
     """Each device of a whole module loads an engine of its own, into the one memory."""
-    return sum(row["memory_mb"] or 0 for row in chosen.rows)
+    return sum(row["capacity_memory_mb"] or row["memory_mb"] or 0 for row in chosen.rows)

@@ -30,7 +30,9 @@ def headline(offers: Sequence[Offer], load: Load) -> Iterator[str]:
     """Yield the load, what to buy, its range and the runner-up, and what could change that."""
     period = f"{load.years:g} {'year' if load.years == 1 else 'years'}"
     spares = f" {load.spares} spare," if load.spares else ""
-    demands = "; ".join(map(_demand, load.demands))
+    frame_ms = load.demands[0].frame_p99_ms
+    demands = ("; then " if frame_ms else "; ").join(map(_demand, load.demands))
+    demands += f"; a frame's p99 within {frame_ms:g} ms" if frame_ms else ""
     yield f"Load: {demands}. {load.headroom:.0%} headroom,{spares} {period}."
     if not (offers and offers[0].cost):
         yield from not_judged(offers)
@@ -45,6 +47,10 @@ def headline(offers: Sequence[Offer], load: Load) -> Iterator[str]:
     else:
         yield f"{lead}, in units only: {first.action}, but {first.reason} (--price, --watts)."
     yield from _range(first)
+    for allocation in first.allocations:
+        placed = zip(allocation.demands, allocation.places, strict=False)
+        if listed := ", ".join(f"{demand.model} on {place.name}" for demand, place in placed):
+            yield f"Placement: {listed}."
     second = next((offer for offer in offers[1:] if offer.verdict == OfferVerdict.LOST), None)
     if second and first.verdict == OfferVerdict.BEST:
         yield f"Runner-up: {second.action}, which {second.reason}."
@@ -65,9 +71,13 @@ def basis(offers: Sequence[Offer], load: Load) -> Iterator[str]:
         if record.paced_load:
             p99 = f", at a p99 of {cell(record.paced_p99_ms)} ms" if record.paced_p99_ms else ""
             found += f", with {record.paced_load}{p99}"
-        elif record.estimated_p99_ms:
+        elif record.capacity_per_s:
+            found += f", at {cell(record.capacity_per_s)} requests/s"
+        elif record.estimated_p99_ms and not record.estimated_frame_p99_ms:
             found += f". Simulated: a p99 of {cell(record.estimated_p99_ms)} ms"
         yield f"{found}."
+    if frame_ms := records[0].estimated_frame_p99_ms if first.basis != SizedBy.CLAIMED else None:
+        yield f"Simulated: a frame's p99 of {cell(frame_ms)} ms."
     claims = {offer.product.name: offer.terms.claim for offer in offers}
     for name, claim in claims.items():
         if claim:

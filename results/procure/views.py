@@ -158,6 +158,8 @@ def _details(console: Console, offer: Offer, load: Load, configurations: bool) -
     _wrapped(console, _title(offer) + (f": {offer.reason}" if offer.reason else ""))
     listed = [offer_record(offer, demand) for demand in load.demands if offer.allocations]
     lines = [line for record in listed for line in _serving(record)]
+    if listed and (frame_ms := listed[0].estimated_frame_p99_ms):
+        lines.append(f"a frame's p99 is about {cell(frame_ms)} ms")
     if listed and listed[0].hardware_cost is not None:
         lines.append(_bill(listed))
     lines += [f"note: {caveat}" for caveat in offer_caveats(offer)]
@@ -176,10 +178,12 @@ def _serving(record: OfferRecord) -> Iterator[str]:
     limit = f"the binding limit is {record.binding_limit}"
     if record.binding_limit == BindingLimit.NONE:
         limit = "one unit is enough"
-    yield f"{record.model}: {record.configuration}"
+    place = f" on {record.placement}" if record.placement else ""
+    yield f"{record.model}{place}: {record.configuration}"
     yield f"{record.model_units} needed, {record.busy:.0%} busy; {limit}"
     unit = "samples" if record.batch else "inferences"
-    yield f"flat out, one serves {cell(record.device_samples_per_s)} {unit}/s"
+    pace = "at its capacity" if record.capacity_per_s else "flat out"
+    yield f"{pace}, one serves {cell(record.device_samples_per_s)} {unit}/s"
     if record.paced_load:
         found = f"a p99 of {cell(record.paced_p99_ms)} ms" if record.paced_p99_ms else "it kept up"
         yield f"measured: {found} with {record.paced_load}"

@@ -45,6 +45,18 @@ def paced(sources, p99, fps=30, arrivals="staggered", kept_up=True, **columns):
     return load | latency | {"paced_kept_up": kept_up} | columns
 
 
+def capacity(rate, limit_ms, batch=8, **columns):
+    """A capacity row, whose interval is 10% on each side. With no rate, it has no times either."""
+    planned = {"capacity_limit_ms": limit_ms, "request_shapes": "x:1x4", "dims": "{}"}
+    found = {"capacity_per_s": rate, "capacity_p99_ms": limit_ms, "capacity_settled": True}
+    if rate is None:
+        found = dict.fromkeys(("median_ms", "p99_ms", "samples_per_s"))
+    else:
+        found |= {"capacity_low_per_s": 0.9 * rate, "capacity_high_per_s": 1.1 * rate}
+    named = {"profile": f"capacity {limit_ms}ms", "max_shapes": f"x:{batch}x4"}
+    return timed(limit_ms / 3, batch, **planned | found | named | columns)
+
+
 def stock(*rows):
     """Add to the default store, in one file for each run."""
     write(*rows)

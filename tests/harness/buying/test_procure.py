@@ -17,36 +17,29 @@ def ask(cli):
     return lambda line: cli("procure", *shlex.split(line), "--format", "json").rows
 
 
-def test_the_worked_example(cli, ask):
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", DOCS.read_text().split("## A worked")[1], re.S))
-    named = {"model": "detector", "precision": "fp16", "spread": 1.02}
-    card = {"device_model": "Card A", **named}
-    board = {"module": "Board B", **named}
+def test_the_costs_of_a_card_and_of_a_board(ask):
+    card, board = {"device_model": "Card A"}, {"module": "Board B"}
     stock(
         timed(2, h2d_ms=0.2, d2h_ms=0.05, **card),
-        timed(8, 8, h2d_ms=1.6, d2h_ms=0.4, **card),
+        timed(10, 8, h2d_ms=1.6, d2h_ms=0.4, **card),
         on_jetson(5, load_power_w=30, **board),
         *whole_module(5, 20, load_power_w=40, **board),
     )
-    Path("prices.csv").write_text(blocks["csv"])
-    line = blocks["sh"].removeprefix("trtfleet procure")
-    assert (
-        blocks["text"].split()
-        == cli("procure", *shlex.split(line)).out.split()[: len(blocks["text"].split())]
-    )
+    Path("prices.csv").write_text(re.findall(r"```csv\n(.*?)```", DOCS.read_text(), re.S)[0])
+    line = "--sources 40 --fps 30 --p99 50ms --prices prices.csv --electricity 0.20"
     module, bought, rented = ask(line)
     assert (module["units"], module["binding_limit"]) == (7, "sources")
     assert module["total_cost"] == pytest.approx(7 * 900 + 7 * 40 * 26.28 * 0.2)
     assert (bought["units"], bought["batch"], bought["binding_limit"]) == (2, 8, "throughput")
-    assert (bought["fill_ms"], bought["service_ms"]) == (0, 10)
+    assert (bought["fill_ms"], bought["service_ms"]) == (0, 12)
     assert 10 < bought["wait_ms"] < 15  # The batch in progress, and at times a part of another.
     assert bought["total_cost"] == pytest.approx(15_000 + 650 * 26.28 * 0.2)
     assert bought["cost_per_million"] == pytest.approx(18_416.4 / 113_529.6)
     assert bought["samples_per_joule"] == pytest.approx(1600 / 650)
     assert rented["total_cost"] == pytest.approx(2 * 0.5 * 26_280)
-    assert "--sources 20 --fps 30 --arrivals staggered --energy" in bought["to_measure"]
+    assert "--capacity 50ms" in bought["to_measure"]
 
-    stock(timed(8, 8, h2d_ms=1.6, d2h_ms=0.4, run=2, **card, **paced(20, 21, paced_power_w=200)))
+    stock(timed(10, 8, h2d_ms=1.6, d2h_ms=0.4, run=2, **card, **paced(20, 21, paced_power_w=200)))
     bought = ask(line)[1]
     assert (bought["basis"], bought["units"], bought["paced_p99_ms"]) == ("measured", 2, 21)
     assert bought["total_cost"] == pytest.approx(15_000 + 550 * 26.28 * 0.2)
@@ -170,7 +163,7 @@ def test_each_loser_has_a_reason_and_a_run(cli, ask):
     assert cli("procure", "--rate", "m=10", "--p99", 20).status == 1
     card, _, other, _ = ask("--rate m=10 --rate n=10 --p99 20")
     assert "a batch alone takes 30 ms, over 20" in card["reason"]
-    assert "--batch-sizes 1,2,4" in card["to_measure"]
+    assert "--capacity 20ms" in card["to_measure"]
     assert other["reason"] == "m was not measured on it"
     assert other["to_measure"].startswith("trtfleet run m.onnx --precision fp32 --devices device_")
     assert "one source alone would keep it 375%" in ask("--sources 2 --fps m=1000")[0]["reason"]

@@ -104,7 +104,7 @@ def test_only_a_sustained_run_confirms_a_device_that_throttles(ask):
     stock(timed(1.5, **SUSTAINED), timed(1, run=2, **load))
     [offer] = ask(line)
     assert offer["basis"] == "estimate" and offer["units"] > 4
-    assert '"preset": "sustained"' in offer["to_measure"]
+    assert "--capacity 3ms" in offer["to_measure"]
     stock(timed(1.5, run=3, **SUSTAINED, **load), timed(1, run=4))
     assert [(o["basis"], o["units"]) for o in ask(line)] == [("measured", 4)]
 

@@ -18,7 +18,7 @@ from results.schema import MEASUREMENTS
 from tests.support import models
 from tests.support.jobs import gpu, host
 from tests.support.nights import write
-from tests.support.purchases import paced, timed, whole_module
+from tests.support.purchases import capacity, paced, timed, whole_module
 
 CAMERAS = Demand("m", 40 * 30, 40, 4.2)
 RANDOM = Demand("m", 1200, None, 5)
@@ -68,7 +68,9 @@ def answer(rows, *demands, **terms):
 def test_what_a_paced_row_proves_and_refutes(demand, trial, units, basis):
     found = answer([timed(1, **trial)], demand)
     assert (found["units"], found["basis"]) == (units, basis)
-    assert any("--sources" in run for run in found["runs"]) == (basis == "estimate")
+    asked = " ".join(found["runs"])
+    assert ("--capacity" in asked) == bool(demand.p99_ms)
+    assert ("--sources" in asked) == (basis == "estimate" and not demand.p99_ms)
     assert (found["estimated_p99_ms"] is None) == (basis == "measured")
 
 
@@ -133,9 +135,9 @@ def test_a_cheaper_estimate_names_what_is_confirmed():
 def test_copies_count_and_their_absence_is_said():
     copies, demand = {"h2d_ms": 0.75, "d2h_ms": 0.25}, Demand("m", 8000)
     alone, streamed = timed(1, **copies), timed(1, streams=2, **copies)
-    assert [answer([alone], demand)[c] for c in ("units", "service_ms", "copies_ms")] == [20, 2, 1]
-    assert answer([streamed], demand)["units"] == 8  # The copy in is the slowest step.
-    assert answer(whole_module(1, 3, **copies), demand)["units"] == 10
+    assert [answer([alone], demand)[c] for c in ("units", "service_ms", "copies_ms")] == [10, 2, 1]
+    assert answer([streamed], demand)["units"] == 10  # Each stream waits for its own copies.
+    assert answer(whole_module(1, 3, **copies), demand)["units"] == 6
     rows, load = whole([alone, timed(1, device="b/gpu0", device_model="Old")]), Load((demand,))
     assert "copies to and from Old, which" in " ".join(
         assumptions(procure(rows, load, {}), load, rows)
@@ -189,7 +191,7 @@ def test_the_confirming_run_has_the_rows_engine_and_its_smaller_batches(tmp_path
     ends = {"min_shapes": "x:1x64", "opt_shapes": "x:4x64", "max_shapes": "x:16x64"}
     own = {"model_files": json.dumps({"onnx": str(path)}), **ends}
     rows = [timed(ms, b, shapes=f"x:{b}x64", **own) for b, ms in ((1, 3), (4, 4), (16, 90))]
-    _, _, target, *words = shlex.split(answer(rows, Demand("m", 1230, 41, 50))["runs"][0])
+    _, _, target, *words = shlex.split(answer(rows, Demand("m", 1230, 41))["runs"][-1])
     pairs = list(zip(words[::2], words[1::2], strict=True))
     assert pairs[-4:-1] == [("--sources", "21"), ("--fps", "30"), ("--arrivals", "staggered")]
     flags = {flag: value for flag, value in pairs if flag.endswith("-shapes")}
@@ -203,10 +205,10 @@ def test_the_confirming_run_has_the_rows_engine_and_its_smaller_batches(tmp_path
 def test_a_slow_load_is_confirmed_for_long_enough_and_with_the_rows_settings():
     builder = json.dumps({"tf32": False, "optimization_level": 0, "sparsity": False, "flags": []})
     rows = [timed(1, builder=builder, timing='{"cuda_graph": false}')]
-    [model] = json.loads(shlex.split(answer(rows, Demand("m", 2 / 3, None, 9))["runs"][0])[2])[
-        "models"
-    ]
-    assert model["paced"] == {"sources": 1, "fps": 0.667, "arrivals": "poisson", "seconds": 225}
+    rows.append(capacity(0.1, 9, builder=builder, timing='{"cuda_graph": false}'))
+    [run] = answer(rows, Demand("m", 2 / 3, 1, 9))["runs"]
+    [model] = json.loads(shlex.split(run)[2])["models"]
+    assert model["paced"] == {"sources": 1, "fps": 0.667, "arrivals": "staggered", "seconds": 225}
     assert model["builder"] == {"optimization_level": 0, "tf32": False}
     assert model["timing"] == {"cuda_graph": False}
 

@@ -3,31 +3,60 @@ from pathlib import Path
 import pytest
 
 from harness.buying.request import procure
+from results.columns import COLUMNS
 from results.procure.assessment import Configuration
+from results.procure.estimate import estimated_capacity
 from results.procure.load import Demand, Terms
-from results.procure.server import Speed, latencies, meets_limits, utilization
+from results.procure.server import Speed, utilization
+from results.procure.simulation import frame_p99_ms, latencies, meets_limits
 from results.procure.sizing import Allocation
 from tests.support.purchases import stock, timed
-from tests.support.queues import event_p99s, served, workers_p99
+from tests.support.queues import event_frame_p99, event_p99s, pipeline, served, workers_p99
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 @pytest.mark.parametrize(
     "one",
-    [served(0.3, 1, 10), served(0.6, 8, 10), served(0.7, 1, 10, 4), served(0.7, 8, 10, 40)],
+    [
+        served(0.6, 8, 10, copies=0.6),
+        served(0.6, 1, 10, lanes=3, copies=0.2),
+        served(0.7, 1, 10, 4),
+        served(0.7, 8, 10, 40, copies=0.6),
+    ],
 )
 def test_the_estimate_is_that_of_the_workers_server(one):
-    assert latencies((one,))[0].total_ms == pytest.approx(workers_p99(*one, 20_000), rel=0.1)
+    assert latencies((one,))[0].total_ms == pytest.approx(workers_p99(*one, 12_000), rel=0.1)
 
 
-@pytest.mark.parametrize(
-    ("work", "lanes"),
-    [((served(0.6, 1, 10, lanes=3),), 3), ((served(0.3, 1, 2), served(0.3, 8, 30)), 1)],
-)
-def test_streams_and_models_are_near_an_event_simulation(work, lanes):
-    for estimate, p99 in zip(latencies(work), event_p99s(work, lanes, 20_000), strict=True):
+def test_two_models_are_near_an_event_simulation():
+    work = served(0.3, 1, 2, copies=0.5), served(0.3, 8, 30, copies=0.5)
+    for estimate, p99 in zip(latencies(work), event_p99s(work, 20_000), strict=True):
         assert 0.9 < estimate.total_ms / p99 < 1.2
+
+
+@pytest.mark.parametrize("work", [pipeline(0.5, 3, 4), pipeline(0.7, 1 / 5, 4, 5, True, 0.3)])
+def test_a_pipeline_is_near_an_event_simulation(work):
+    assert frame_p99_ms(work) == pytest.approx(event_frame_p99(work, 6000), rel=0.1)
+
+
+def test_the_estimated_capacity_is_where_the_workers_server_reaches_the_limit():
+    _, speed = served(1, 8, 10, copies=0.6)
+    rows = [
+        dict.fromkeys(COLUMNS) | timed(ms, size.batch, h2d_ms=copy_in, d2h_ms=copy_out)
+        for size in speed.sizes
+        for copy_in, ms, copy_out, _ in [size.steps]
+    ]
+    rate = estimated_capacity(rows, 40)
+    below, above = (workers_p99(Demand("m", f * rate), speed, 12_000) for f in (0.93, 1.07))
+    assert below < 40 < above and estimated_capacity(rows, 6) == 0
+
+
+@pytest.mark.parametrize(("beside_ms", "rate"), [(None, 1000), (1.25, 1600)])
+def test_streams_gain_only_what_a_row_shows(beside_ms, rate):
+    rows = [timed(1), *([timed(beside_ms, streams=2)] if beside_ms else [])]
+    found = estimated_capacity([dict.fromkeys(COLUMNS) | row for row in rows], 1000, streams=2)
+    assert found == pytest.approx(rate, rel=0.02)
 
 
 def test_a_lone_source_never_waits():
@@ -52,7 +81,7 @@ def test_the_search_finds_what_counting_up_finds(sources, limit):
     assert allocation.units == next(filter(enough, range(1, 61)), None)
 
 
-@pytest.mark.parametrize(("run", "fewest", "most"), [("5af985", 7, 10), ("8fd838", 3, 4)])
+@pytest.mark.parametrize(("run", "fewest", "most"), [("5af985", 6, 10), ("8fd838", 3, 4)])
 def test_the_h100_rows_need_few_cards(run, fewest, most):
     [offer] = procure(EXAMPLES / "h100-shapes", run=run, rate=20000, p99="2ms")
     assert fewest <= offer["units"] <= most

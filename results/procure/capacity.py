@@ -1,0 +1,87 @@
+"""Hold the simulation of ordinary rows to the capacities that were measured."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from results.procure.assessment import Configuration
+from results.procure.load import Demand
+from results.procure.paced import ROUNDING
+from results.procure.server import Speed
+from results.procure.simulation import highest, meets_limits
+from results.rows import groups_by
+
+LONGEST_LIMIT_MS = 10_000  # That a search takes.
+
+
+def with_capacities(found: Sequence[Configuration]) -> list[Configuration]:
+    """Give each configuration its family's capacities, and slow those that would claim more.
+
+    Within a capacity's limit, none then serves more than it. At a looser limit, one may.
+    """
+    clean = (c for c in found if c.capacity_limit_ms and c.speed and not c.is_shared)
+    measured = groups_by(clean, lambda config: config.family)
+    found = [replace(c, capacities=tuple(measured.get(c.family, ()))) for c in found]
+    factors: dict[Hashable, float] = {}
+    for config in found:
+        if config.speed and config.has_p99 and not config.capacity_limit_ms:
+            for limit_ms, rate in _bounds(config):
+                key = config.family, config.row["backend_version"]
+                claims = partial(_claims_more, config.speed, Demand("", rate, None, limit_ms))
+                if claims(known := factors.get(key, 1)):
+                    factors[key] = highest(claims, known, limit_ms / config.speed.tail_ms) * 1.005
+
+    def corrected(config: Configuration) -> Configuration:
+        factor = factors.get((config.family, config.row["backend_version"]))
+        if not (factor and config.speed) or config.capacity_limit_ms:
+            return config
+        return replace(config, speed=config.speed.slower_by(factor), correction=factor)
+
+    return list(map(corrected, found))
+
+
+def exceeded_limit_ms(config: Configuration, part: Demand, headroom: float) -> float | None:
+    """Return the limit of a capacity that one server's load is above, if it is no tighter.
+
+    A lone steady source never queues, so it can do what random arrivals cannot.
+    """
+    if part.sources == 1 or not part.p99_ms or config.capacity_limit_ms:
+        return None
+    exceeded = (
+        limit_ms
+        for limit_ms, rate in _bounds(config)
+        if part.p99_ms <= limit_ms * ROUNDING and part.rate > (1 - headroom) * rate * ROUNDING
+    )
+    return min(exceeded, default=None)
+
+
+def was_searched(config: Configuration, p99_ms: float) -> bool:
+    """Tell whether a capacity search of its family at that limit would add nothing."""
+    asked = min(p99_ms, LONGEST_LIMIT_MS)
+    return any(
+        asked <= limit_ms * ROUNDING and (other.serves_nothing or limit_ms <= asked * ROUNDING)
+        for other in _speaking_for(config)
+        if (limit_ms := other.capacity_limit_ms) and not other.is_unsettled
+    )
+
+
+def _speaking_for(config: Configuration) -> Iterator[Configuration]:
+    """Yield its family's capacities, but for those of a backend that was replaced before it ran."""
+    row = config.row
+    for other in config.capacities:
+        same = row["backend_version"] in (None, other.row["backend_version"])
+        if same or row["imported_from"] or other.row["started_at"] >= row["started_at"]:
+            yield other
+
+
+def _bounds(config: Configuration) -> Iterator[tuple[float, float]]:
+    for other in _speaking_for(config):
+        if other.capacity_limit_ms and other.speed:
+            yield other.capacity_limit_ms, other.speed.rate
+
+
+def _claims_more(speed: Speed, held: Demand, factor: float) -> bool:
+    slowed = speed.slower_by(factor)
+    return slowed.tail_ms <= (held.p99_ms or 0) and meets_limits(((held, slowed),))

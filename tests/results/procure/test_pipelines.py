@@ -1,0 +1,94 @@
+"""Several models as the stages of one frame, and their places on a Jetson."""
+
+import shlex
+
+import pytest
+
+from tests.support.purchases import on_jetson, stock, timed, whole_module
+
+CAMERAS = "--sources 8 --fps det=25 --fps cls=75"
+
+
+@pytest.fixture
+def ask(cli):
+    return lambda line: cli("procure", *shlex.split(line), "--format", "json").rows
+
+
+def jetson(det_dla_ms=40, **dla):
+    cores = [(det_dla_ms, "det"), (2.5, "cls")]
+    on_cores = [on_jetson(ms, f"dla{i}", model=m, **dla) for ms, m in cores for i in range(2)]
+    return on_jetson(7, model="det"), on_jetson(2, model="cls"), *on_cores
+
+
+@pytest.mark.parametrize(
+    ("crops", "limit", "frame_ms"), [(90, 16, 16), (90, 15.9, None), (6, 16, 12), (0.1, 16, 10)]
+)
+def test_a_frame_ends_with_its_last_crop(ask, crops, limit, frame_ms):
+    stock(timed(10, model="det"), timed(2, model="cls"))
+    offer, _ = ask(f"--sources 1 --fps det=30 --fps cls={crops} --frame-p99 {limit}")
+    assert offer["estimated_frame_p99_ms"] == frame_ms
+    assert (offer["verdict"] == "cannot serve") == (frame_ms is None)
+
+
+def test_the_crops_of_a_frame_share_a_batch(ask):
+    stock(timed(10, model="det"), timed(2, model="cls"), timed(3, 4, model="cls"))
+    _, offer = ask("--sources 1 --fps det=30 --fps cls=90 --frame-p99 14")
+    assert (offer["batch"], offer["estimated_frame_p99_ms"]) == (4, 13)
+
+
+def test_random_frames_stay_on_one_unit_too(ask):
+    stock(timed(10, model="det"), timed(2, model="cls"))
+    load = "--rate det=200 --rate cls=600"
+    loose, tight = (ask(f"{load} --frame-p99 {limit}")[1] for limit in (1000, 60))
+    assert (loose["units"], loose["model_units"]) == (4, 4)
+    assert tight["units"] == tight["model_units"] > 8 and tight["estimated_frame_p99_ms"] < 60
+
+
+@pytest.mark.parametrize(
+    ("dla", "module", "units", "place", "said"),
+    [
+        ({}, [], 2, "dla0", "taken not to slow det"),
+        ({}, whole_module(9.8, 40, model="det"), 3, "dla0", "det is taken to be 40% slower"),
+        ({"fallback_layers": 2}, [], 4, "gpu0", "take turns"),
+    ],
+)
+def test_a_stage_moves_to_the_dla_if_that_saves_boards(cli, ask, dla, module, units, place, said):
+    stock(*jetson(**dla), *module)
+    detector, classifier = ask(line := f"{CAMERAS} --frame-p99 39")
+    assert (detector["units"], detector["placement"]) == (units, "gpu0")
+    assert classifier["placement"] == place and said in classifier["caveats"]
+    assert ("whole_module" in detector["to_measure"].split('"cls"')[0]) == (not module)
+    assert f"Placement: det on gpu0, cls on {place}." in cli("procure", *line.split()).out
+
+
+@pytest.mark.parametrize(("cores", "units"), [(1, 2), (2, 1)])
+def test_each_core_that_a_module_has_takes_a_stage(ask, cores, units):
+    stock(*(on_jetson(20, f"dla{i}", model=m, power_w=9) for m in "mn" for i in range(cores)))
+    found = ask("--sources 2 --fps m=15 --fps n=15 --frame-p99 200")
+    assert [offer["placement"] for offer in found] == ["dla0", f"dla{cores - 1}"]
+    assert (found[0]["units"], found[0]["watts"]) == (units, 18)
+
+
+def test_the_rows_of_a_busy_module_serve_for_its_devices(ask):
+    stock(*whole_module(7, 90, model="det"), *whole_module(2, 2.5, model="cls", shapes="y:1x4"))
+    assert [o["placement"] for o in ask(f"{CAMERAS} --frame-p99 39")] == ["gpu0", "dla0"]
+
+
+def test_a_stage_without_a_p99_is_measured_again(ask):
+    stock(timed(10, model="det", p99_ms=None), timed(2, model="cls"))
+    offer, _ = ask(f"{CAMERAS} --frame-p99 50")
+    assert offer["verdict"] == "not judged" and "--seconds 2" in offer["to_measure"]
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("--sources 2 --fps m=3 --rate n=5 --frame-p99 9", "every stage an --fps"),
+        ("--rate m=1 --rate n=5000 --frame-p99 9", "in their order"),
+        ("--rate m=1 --frame-p99 soon", "write a time"),
+    ],
+)
+def test_bad_pipelines(cli, line, said):
+    stock(timed(1), timed(1, model="n"))
+    result = cli("procure", *line.split())
+    assert result.status == 2 and said in result.err
