@@ -65,10 +65,10 @@ def test_a_capacity_overrules_a_rosier_estimate(ask, load, other, units, basis):
 
 def test_at_a_looser_limit_an_estimate_wins_only_by_what_the_limit_adds(ask):
     stock(timed(1), timed(4, 16), capacity(30, 2))
-    assert sized(ask("--rate 16000 --p99 100")) == (6, "estimate")
+    offer = ask(line := "--rate 16000 --p99 100")
+    assert sized(offer) == (6, "estimate") and "confirm only that 667 units" in offer["caveats"]
     stock(capacity(2000, 20, run=2))  # By the rows, it would be over 3,500.
-    offer = ask("--rate 16000 --p99 100")
-    assert sized(offer) == (8, "estimate") and "confirm only that 10 units" in offer["caveats"]
+    assert sized(ask(line)) == (10, "measured")
 
 
 def test_steady_sources_may_be_paced_beyond_a_capacity(ask):
