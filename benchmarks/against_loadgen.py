@@ -30,7 +30,7 @@ from harness.planning.jobs import plan_jobs
 from harness.planning.resolve import resolve_models
 from harness.run.job_run import JobRun
 from harness.run.prepare import Preparer
-from results.procure.capacity import estimated_capacity
+from results.procure.estimate import estimated_capacity
 from results.schema import Row
 from results.shapes import parse_spec
 from results.store import Store, records
@@ -115,7 +115,11 @@ def batches_of(row: Row) -> list[int]:
 def judge(trial: Trial, limit: str) -> list[bool]:
     campaign = trial.campaign(capacity=limit)
     [row] = trial.run(campaign)
-    rate, what, seconds = row["capacity_per_s"], f"{row['model']} at {limit}", row["capacity_search_s"]
+    rate, what, seconds = (
+        row["capacity_per_s"],
+        f"{row['model']} at {limit}",
+        row["capacity_search_s"],
+    )
     met = [measuring.verdict(f"{what}, search within 90 s", f"{seconds:.0f} s", seconds <= 90)]
     if not rate:
         return [measuring.verdict(f"{what}, a capacity", "none", False)]
