@@ -1,4 +1,4 @@
-"""Let MLPerf LoadGen drive the worker's server. `against_loadgen` runs this in the runtime's Python.
+"""Let MLPerf LoadGen drive the worker's server. `against_loadgen` runs this in the runtime.
 
 The server is polled inside LoadGen's own callback, so that no two threads fight for the GIL.
 """
