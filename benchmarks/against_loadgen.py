@@ -115,11 +115,8 @@ def batches_of(row: Row) -> list[int]:
 def judge(trial: Trial, limit: str) -> list[bool]:
     campaign = trial.campaign(capacity=limit)
     [row] = trial.run(campaign)
-    rate, what, seconds = (
-        row["capacity_per_s"],
-        f"{row['model']} at {limit}",
-        row["capacity_search_s"],
-    )
+    rate, seconds = row["capacity_per_s"], row["capacity_search_s"]
+    what = f"{row['model']} at {limit}"
     met = [measuring.verdict(f"{what}, search within 90 s", f"{seconds:.0f} s", seconds <= 90)]
     if not rate:
         return [measuring.verdict(f"{what}, a capacity", "none", False)]

@@ -71,13 +71,13 @@ class DeviceBench:
         except StepError as error:
             if streams == 1 or error.fault != Fault.MEMORY:
                 raise
-            print(f"{streams} streams: {error.reason}")
+            self._log(streams, f"{error.reason}")
             return None
         count, rate = _FLOODED_BATCHES * streams * max(self.times), 0.0
         for _ in range(2):  # The first flood tells how many requests last for a while.
             count = min(_MOST_REQUESTS, max(count, int(rate * self._window_s / 5)))
             rate = serve(self.server(streams), np.zeros(count), math.inf).throughput
-        print(f"{streams} streams: {rate:.5g}/s in full batches")
+        self._log(streams, f"{rate:.5g}/s in full batches")
         return rate
 
     def window(self, streams: int, rate: float, brief: bool) -> Window:
@@ -96,5 +96,5 @@ class DeviceBench:
         window = Window(rate, span_s, thinned(served.latencies_ms), served.mean_batch, readings)
         sensors = {key: readings.get(key) for key in ("power_w", "temperature_c")}
         shown = "".join(f", {key} {value:.0f}" for key, value in sensors.items() if value)
-        print(f"{streams} streams at {rate:.5g}/s: p99 {p99_ms([window]):.4g} ms{shown}")
+        self._log(streams, f"at {rate:.5g}/s: p99 {p99_ms([window]):.4g} ms{shown}")
         return window
