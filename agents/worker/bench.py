@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 
 import numpy as np
 
@@ -31,11 +32,8 @@ class DeviceBench:
 
     def __init__(self, job: Job, workspace: Workspace) -> None:
         assert job.capacity
-        self._job, self._loader, self._limit_s = (
-            job,
-            SlotLoader(job, workspace),
-            job.capacity.limit_s,
-        )
+        self._job, self._limit_s, self._start = job, job.capacity.limit_s, time.monotonic()
+        self._loader = SlotLoader(job, workspace)
         self._window_s = job.capacity.window_s(job.budget)
         self._longest_s = job.capacity.longest_window_s(job.budget)
         self._slots = [self._loader.open()]
@@ -52,6 +50,9 @@ class DeviceBench:
         slot.lanes[-1].engine.keep_kernels()
         lanes = [lane for known in self._slots if known is not slot for lane in known.lanes]
         self._memory_mb.append(self._meter.grown_mb([*lanes, *slot.lanes]))
+
+    def _log(self, streams: int, text: str) -> None:
+        print(f"{time.monotonic() - self._start:.1f} s, streams={streams}: {text}")
 
     def memory_mb(self, streams: int) -> float | None:
         return self._memory_mb[self._loader.slots_for(streams) - 1]
