@@ -136,7 +136,7 @@ def _choose(job: Job, log: list[str]) -> Search:
         opt = _best_batch(known, limit_ms, most)
         high = opt if static else _limit(known, limit_ms, opt, most)
         hopeless = min(map(sum, known.values())) > _BEST_GAIN * limit_ms
-        if not tunes or hopeless or any(_is_tuned_for(c, opt) for c in tried):
+        if not tunes or hopeless or any(_is_as_good(c, opt, limit_ms) for c in tried):
             break
     return _choice(job, tried, spent_s)
 
@@ -235,6 +235,9 @@ def _limit(curve: Curve, limit_ms: float, batch: int, most: int) -> int:
     return next((size for size in larger if sum(_stages_ms(curve, size)) < limit_ms), batch)
 
 
-def _is_tuned_for(candidate: _Candidate, batch: int) -> bool:
+def _is_as_good(candidate: _Candidate, batch: int, limit_ms: float) -> bool:
+    """Tell whether an engine for that batch could not win, as this one is tuned near it."""
+    held = min(max(batch, candidate.low), candidate.high)
+    own, hoped = (_promise(candidate.curve, limit_ms, size) for size in (held, batch))
     near = candidate.opt / _NEAR <= batch <= candidate.opt * _NEAR
-    return near and candidate.low <= batch <= candidate.high
+    return near and own >= min(hoped, _NEARLY * hoped)
