@@ -19,7 +19,7 @@ from agents.worker.contract import TimingPass
 from benchmarks import measuring
 from results.statistics import reported
 
-BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
+BATCHES = (1, 3, 4, 6, 8, 12, 16, 24, 32, 64)
 
 
 def judge(
