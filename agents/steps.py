@@ -16,7 +16,7 @@ from agents.standby import Successor
 from agents.timings import build_with_timings
 from agents.worker.contract import ENGINE_FILE, EngineFacts, Fault, Job, Outcome, StepName, Target
 from agents.worker.settings import defaults_of, without_defaults
-from agents.worker.timing.stopping import SLOWEST_TAIL_S
+from agents.worker.timing.stopping import MOST_TAIL_S
 
 # Raise it when a change to the backends would build another engine from the same recipe.
 _BUILD_REVISION = 2
@@ -66,7 +66,7 @@ def engine_key(job: Job) -> dict[str, Any]:
 def run_step(step: str, job: Job, python: str, timeout_s: float) -> Outcome:
     """Run the step in a worker. A fault of the job or of the disk is an outcome, not an error."""
     timeout_s += len(job.cases) * _timed_s(job).get(step, 0)
-    timeout_s += SLOWEST_TAIL_S * sum(job.tail_samples.values())
+    timeout_s += MOST_TAIL_S * sum(job.tail_samples.values())
     try:
         cache = Cache()
         cache.pin(_digests(job))

@@ -24,7 +24,8 @@ _TREND_SHARE, _ERROR_SHARE = 1 / 4, 1 / 3
 _SHARE_BY_PASSES = {3: 1 / 2, 4: 3 / 4}
 # A 99th percentile needs this many samples. They are taken if they fit in a minute.
 _TAIL_SAMPLES = 300
-SLOWEST_TAIL_S = 60 / _TAIL_SAMPLES
+_SLOWEST_TAIL_S = 60 / _TAIL_SAMPLES
+MOST_TAIL_S = 2 * _SLOWEST_TAIL_S  # For each sample, if a device slows down on the way.
 _STUDENT_T = (12.706, 4.303, 3.182, 2.776, 2.571)
 
 
@@ -117,7 +118,9 @@ def sample(
                 break
             look = start + (now() - start) * _WINDOW_GROWTH
     enough_at = last_at = now()
-    while drawn < least and last_at - start <= drawn * SLOWEST_TAIL_S:
+    # The median decides, since one stall must not cost the percentile that would show it.
+    affordable = drawn < least and median(kept) / 1000 + budget.idle_s <= _SLOWEST_TAIL_S
+    while affordable and drawn < least and last_at - enough_at < least * MOST_TAIL_S:
         kept.append(next(latencies))
         drawn, last_at = drawn + 1, now()
     return Sampled(kept, drawn, last_at - start, last_at - enough_at)

@@ -76,6 +76,12 @@ def test_a_p99_gets_its_samples_if_they_fit_in_a_minute(ms, drawn, tail_s):
     assert (len(sampled.samples_ms), sampled.tail_s) == (drawn, pytest.approx(tail_s))
 
 
+def test_a_stall_does_not_cost_the_p99_and_a_slowdown_does_not_cost_an_hour():
+    assert Device(lambda at: 3000 if at == 0 else 100).run(warmup_s=0, least=100).drawn == 100
+    slowing = Device(lambda at: 100 if at < 2 else 5000).run(warmup_s=0, least=100)
+    assert slowing.tail_s == pytest.approx(40, abs=5)
+
+
 def test_the_passes_that_are_certain_share_the_samples_of_a_p99():
     def owed(done=0, graph=True, builds=1, on_cpu=False, **settings):
         passes = [{"cuda_graph": graph}] * done
