@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Record = Mapping[str, Any]
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+as_json = json.JSONEncoder(indent=2, default=lambda time: time.isoformat()).encode
 
 
 class Format(StrEnum):
@@ -74,13 +75,13 @@ def emit(
 ) -> None:
     """Print records: whole as JSON or CSV, or else their `columns`. `draw` replaces the table."""
     if output is Format.JSON:
-        print(json.dumps(records, indent=2, default=lambda time: time.isoformat()))
+        print(as_json(records))
     elif output is Format.CSV:
         writer = csv.DictWriter(
             sys.stdout, list(records[0] if records else columns), lineterminator="\n"
         )
         writer.writeheader()
-        writer.writerows({key: _inert(value) for key, value in row.items()} for row in records)
+        writer.writerows({key: inert(value) for key, value in row.items()} for row in records)
     elif output is Format.MARKDOWN:
         lines = [columns, ["---"] * len(columns)]
         lines += [[escaped(cell(row[column])) for column in columns] for row in records]
@@ -95,7 +96,7 @@ def emit(
         console().print(table(shown, ([row[column] for column in shown] for row in records)))
 
 
-def _inert(value: Any) -> Any:
+def inert(value: Any) -> Any:
     """Quote text that starts like a formula, which a spreadsheet would run."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 

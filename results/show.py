@@ -14,14 +14,16 @@ from results.columns import COLUMNS, EXTRA_GROUPS, LATENCY, MEDIAN_WITH_INTERVAL
 from results.errors import NothingToDo
 from results.output import Format, Record, cell, emit, printable, say
 from results.rows import groups_by, split_notes
-from results.schema import Row
-from results.select import mask, no_match
+from results.schema import MEASUREMENTS, Row
+from results.select import columns_of, mask, no_match
 from results.store import Store
+from results.streaming import print_csv, print_json
 from results.tables import table
 from results.work import short_sizes
 
 _CASE = ["model", "device", "backend", "backend_version", "precision", "profile", "shapes"]
 _CASE_HEADINGS = [COLUMNS[name].heading for name in ("precision", "profile", "shapes")]
+_STREAMED = {Format.CSV: print_csv, Format.JSON: print_json}
 _STYLES = {
     Status.OK: "green",
     Status.FAILED: "red",
@@ -64,16 +66,25 @@ def show_store(
     reproduce: bool = False,
 ) -> None:
     """Print the selected rows of one run or of all, or else their trtexec commands."""
-    stored = store.table(None, run_id, encoded=True, pending=True)
-    rows = stored.filter(mask(stored, where)).to_pylist()
-    if reproduce and rows:
-        _show_commands(rows, stored.to_pylist(), store, output)
-        return
-    show_measurements(rows, output, details)
-    if run_id and any(row["status"] == Status.PENDING for row in rows):
-        say(f"Run {run_id} is still going. `trtfleet show --all` has earlier runs too")
-    if not rows:
+    newer = store.tables["measurements"].newer_columns(run_id)
+    picking = ["run_id", "measurement_id", "status", *columns_of(where), *newer]
+    stored = store.table(picking, run_id, encoded=True, pending=True)
+    chosen = stored.filter(mask(stored, where))
+    if not chosen.num_rows:
+        show_measurements([], output, details)
         raise no_match(stored, where, f"{store.path} has no rows yet")
+    blocks = store.in_blocks([*MEASUREMENTS.names, *newer], chosen)
+    if output in _STREAMED and not reproduce:
+        _STREAMED[output](blocks)
+    else:
+        rows = [row for block in blocks for row in block.to_pylist()]
+        if reproduce:
+            every = store.table(None, run_id, encoded=True, pending=True).to_pylist()
+            _show_commands(rows, every, store, output)
+            return
+        show_measurements(rows, output, details)
+    if run_id and Status.PENDING in chosen["status"].unique().to_pylist():
+        say(f"Run {run_id} is still going. `trtfleet show --all` has earlier runs too")
 
 
 def show_measurements(rows: Sequence[Record], output: Format, details: bool = False) -> None:

@@ -73,6 +73,14 @@ class TableFolder:
         # Columns that a newer trtfleet added are kept.
         return pa.concat_tables([empty, *tables.values()], promote_options="default")
 
+    def newer_columns(self, runs: Runs) -> list[str]:
+        """List the columns that a newer trtfleet added to the files that may hold these runs."""
+        found = self.map_files(
+            _as_set(runs), lambda source: self._names_in(pq.read_metadata(source))
+        )
+        names = dict.fromkeys(name for stored in found.values() for name in stored)
+        return [name for name in names if self._type(name, False) is None]
+
     def files(self, runs: Collection[str] | None = None) -> list[str]:
         """List the files that may hold these runs. Packs come first: they have the older rows."""
         names = [name for name in self.storage.names(self.name) if name.endswith(".parquet")]
@@ -128,9 +136,7 @@ class TableFolder:
     ) -> pa.Table:
         """Read these runs and columns of one open file."""
         footer = pq.read_metadata(source)
-        stored = footer.schema.to_arrow_schema().names
-        if not {"run_id", *self.key} <= set(stored):
-            raise pa.ArrowInvalid("not a file of this table")
+        stored = self._names_in(footer)
         names = [n for n in stored if columns is None or n in columns or (runs and n == "run_id")]
         file = pq.ParquetFile(
             source,
@@ -143,6 +149,12 @@ class TableFolder:
         if runs:
             table = table.filter(pc.is_in(table["run_id"], pa.array(runs, pa.string())))
         return self._conformed(table, columns, encoded)
+
+    def _names_in(self, footer: Any) -> list[str]:
+        stored: list[str] = footer.schema.to_arrow_schema().names
+        if not {"run_id", *self.key} <= set(stored):
+            raise pa.ArrowInvalid("not a file of this table")
+        return stored
 
     def _type(self, column: str, encoded: bool) -> pa.DataType | None:
         kind = self.schema.field(column).type if self.schema.get_field_index(column) >= 0 else None

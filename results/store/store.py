@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from results.columns import COLUMNS, TABLES
 from results.errors import InputError
@@ -27,6 +28,7 @@ log = logging.getLogger("trtfleet")
 
 FORMAT = 1
 _MARKER = "format.json"
+_BLOCK_ROWS = 25_000
 _DAMAGED = "damaged"
 # The tables that are read across runs.
 _PACKED = ("plans", "measurements")
@@ -200,13 +202,24 @@ class Store(BaseStore):
         runs' rows must not have them hide a result. A failure that its run is to try again is
         pending too, except with `retried`.
         """
-        unknown = set(columns or ()) - COLUMNS.keys()
-        assert not unknown, f"measurements have no column {unknown}"
         plans, measurements = self.tables["plans"], self.tables["measurements"]
+        unknown = set(columns or ()) - COLUMNS.keys()
+        unknown = unknown and unknown.difference(measurements.newer_columns(None))
+        assert not unknown, f"measurements have no column {unknown}"
         # The marks first: a run that ends meanwhile has all its rows by the time they are read.
         under_way, pending = self.marks.under_way(), pending or runs is not None
         under_way = {run_id: {} for run_id in under_way} if retried else under_way
         return current_rows(plans, measurements, columns, runs, ids, encoded, under_way, pending)
+
+    def in_blocks(self, columns: Sequence[str], chosen: pa.Table) -> Iterator[pa.Table]:
+        """Read more columns of rows that `table` gave, in their order, and never all at once."""
+        for start in range(0, chosen.num_rows, _BLOCK_ROWS):
+            block = chosen.slice(start, _BLOCK_ROWS)
+            runs, ids = block["run_id"].unique().to_pylist(), block["measurement_id"]
+            rows = self.table(columns, runs, ids=ids.to_pylist(), encoded=True)
+            if not rows["measurement_id"].equals(ids):  # A row that was imported twice may move.
+                rows = rows.take(pc.index_in(ids, rows["measurement_id"]).drop_null())
+            yield rows
 
     def measurements(self, run_id: str | None = None) -> pd.DataFrame:
         """Read `table` with every column, as a DataFrame."""

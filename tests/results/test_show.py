@@ -2,7 +2,14 @@ import csv
 import io
 from pathlib import Path
 
-from tests.support.rows import row, store_with
+import pyarrow as pa
+import pytest
+
+from results.output import Format, emit
+from results.schema import MEASUREMENTS, PLANS
+from results.store import store as store_module
+from tests.support.commands import finish, start
+from tests.support.rows import row, store_of_runs, store_with
 
 STORE = Path("trtfleet-store")
 
@@ -19,6 +26,30 @@ def test_show_takes_the_latest_run_by_default(cli):
     assert runs("--all", "--where", "rack=a") == ["run1"]
     assert cli("show", "--where", "model=other").status == 1
     assert "Did you mean 'precision'" in cli("show", "--where", "precison=fp16").err
+
+
+@pytest.mark.parametrize("output", [Format.CSV, Format.JSON])
+def test_blocks_of_rows_print_as_the_whole_store_does(cli, capsys, monkeypatch, output):
+    monkeypatch.setattr(store_module, "_BLOCK_ROWS", 2)
+    rows = [row(run=run, model=f'-m,"{run}"') for run in (3, 1, 2, 2, 1)]
+    store = store_with(STORE, *rows, rows[0] | {"attempt": 2}, rows[1] | {"run_id": "again"})
+    unmeasured = {name: row(run=2).get(name) for name in PLANS.names} | {"status": "planned"}
+    store.append("plans", "run2", [unmeasured])
+    newer = pa.Table.from_pylist([row(run=4)], MEASUREMENTS).append_column("watts", [[7.5]])
+    store.tables["measurements"].append("run4", newer)
+    emit(store.table(None).to_pylist(), output, [])
+    whole = capsys.readouterr().out
+    assert "watts" in whole and "lost" in whole
+    assert cli("show", "--all", "--format", output).out == whole
+    assert len(cli("show", "--all", "--where", "watts>7", "--format", "json").rows) == 1
+
+
+def test_a_closed_pipe_ends_it_quietly(tmp_path):
+    store_of_runs(tmp_path, *[row(None, notes="long" * 100) for _ in range(2500)])
+    process = start("show", "--format", "csv", "--store", tmp_path)
+    assert process.stdout.readline().startswith("run_id,")
+    process.stdout.close()
+    assert finish(process).err == ""
 
 
 def test_names_stay_text(cli):
