@@ -211,7 +211,7 @@ def _decider(name: str, makers: dict[str, NodeProto], data: set[str]) -> NodePro
 
 def _is_computed(name: str, makers: dict[str, NodeProto], data: set[str]) -> bool:
     """Tell whether the values come from matrix layers, with no label among them."""
-    sources, computed = [name], False
+    sources, seen, computed = [name], {name}, False
     for source in sources:
         if (node := makers.get(source)) is None:
             continue
@@ -220,7 +220,8 @@ def _is_computed(name: str, makers: dict[str, NodeProto], data: set[str]) -> boo
         computed |= node.op_type in _MATRIX
         if node.op_type not in _MATRIX:
             given = node.input[:1] if node.op_type.startswith("Gather") else node.input
-            sources += [other for other in given if other in data and other not in sources]
+            sources += [other for other in given if other in data and other not in seen]
+            seen.update(given)
     return computed
 
 

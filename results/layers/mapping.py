@@ -11,6 +11,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from inventory.backends import backend_of
@@ -60,7 +61,7 @@ class LayerProfile:
     statistic: Statistic | None
     layers: tuple[Layer, ...]
 
-    @property
+    @cached_property
     def total_ms(self) -> float:
         return math.fsum(layer.ms for layer in self.layers)
 

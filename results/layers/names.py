@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -280,6 +281,13 @@ class _FusionSearch:
         for node in graph.nodes:
             waits = (self.ready_after.get(parent.name, -1) for parent in graph.parents(node))
             self.ready_after[node.name] = layer_of.get(node.name, max(waits, default=-1))
+        self._by_operator = defaultdict[str, list[Node]](list)  # Unclaimed, in `_rank`'s order.
+        for node in sorted((graph.named[name] for name in self.unclaimed), key=self._rank):
+            self._by_operator[node.operator].append(node)
+
+    def _rank(self, node: Node) -> tuple[int, int]:
+        """Layers run depth first, so of the nodes that are ready, the highest in rank runs next."""
+        return self.ready_after[node.name], -self.graph.position[node]
 
     def grow(self, index: int, nodes: list[Node], core: set[str], room: Counter[str]) -> list[Node]:
         """Extend layer `index` with a `core` node, and with the neighbours that `room` allows."""
@@ -305,10 +313,14 @@ class _FusionSearch:
 
     def claim_core(self, index: int, core: set[str]) -> list[Node]:
         """Give a nameless layer the `core` node whose inputs were made last, if there is one."""
-        ready_after, position = self.ready_after, self.graph.position
-        nodes = (self.graph.named[name] for name in self.unclaimed)
-        ready = [node for node in nodes if node.operator in core and ready_after[node.name] < index]
-        # Layers run depth first.
-        chosen = sorted(ready, key=lambda node: (-ready_after[node.name], position[node]))[:1]
+        ready = []
+        for operator in core:
+            nodes = self._by_operator[operator]
+            end = bisect.bisect_left(nodes, index, key=lambda node: self.ready_after[node.name])
+            while end and nodes[end - 1].name not in self.unclaimed:
+                end -= 1
+                del nodes[end]
+            ready += nodes[end - 1 : end] if end else []
+        chosen = sorted(ready, key=self._rank)[-1:]
         self.unclaimed.difference_update(node.name for node in chosen)
         return chosen

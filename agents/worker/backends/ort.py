@@ -9,8 +9,10 @@ import importlib.util
 import json
 import os
 import re
+import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Iterator
 
@@ -37,6 +39,10 @@ _TYPES = {"float": "fp32", "float16": "fp16", "bfloat16": "bf16", "int8": "int8"
 _SHAPE_ELEMENTS = 16
 # This pass quantizes weights and biases that the graph leaves in floating point, and spoils them.
 _HARMFUL = ["WeightBiasQuantization"]
+# The profiler holds 2.6 kB for each run of each node until it ends, so large graphs run less.
+_MOST_EVENTS = 60_000
+_LEAST_WARMUP, _LEAST_ITERATIONS = 1, 5
+_DETAILS = ("op_name", "provider", "input_type_shape")
 
 
 def import_quietly() -> Any:
@@ -118,14 +124,17 @@ class Session:
     """An inference session, bound to our buffers. It is what this backend has for an engine."""
 
     def __init__(self, job: Job, workspace: Workspace, cuda: Cuda | None, checking: bool) -> None:
-        ort = import_quietly()
-        self._job, self._cuda = job, cuda
+        self._job, self._workspace, self._cuda = job, workspace, cuda
         self.no_graph_reason = (
             "an output's size depends on the data" if job.data_sized_outputs else None
         )
+        self._load(checking)
+
+    def _load(self, profiling: bool) -> None:
+        ort, job, workspace, cuda = import_quietly(), self._job, self._workspace, self._cuda
         options, self._run_options = ort.SessionOptions(), ort.RunOptions()
         options.intra_op_num_threads = job.target.threads or 1
-        options.enable_profiling = checking
+        options.enable_profiling = profiling
         options.profile_file_prefix = str(workspace.output / "profile")
         providers: list[Any] = [_CPU]
         if cuda:
@@ -154,7 +163,7 @@ class Session:
         # A model's own fp16 file may take fp16 inputs. ONNX Runtime keeps only the addresses.
         halves = {i.name for i in self._session.get_inputs() if i.type == "tensor(float16)"}
         inputs = {n: a.astype(np.float16) if n in halves else a for n, a in inputs.items()}
-        self._inputs = inputs
+        self._case, self._inputs = case, inputs
         self._binding = self._session.io_binding()
         self._buffers, self.uploaded = {}, {}
         with _explained():
@@ -206,42 +215,33 @@ class Session:
     def output_buffers(self) -> dict[int, int]:
         return self._buffers
 
-    def _node_events(self) -> list[tuple[str, dict[str, Any]]]:
-        events = json.loads(Path(self._session.end_profiling()).read_text())
-        self._run_starts = sorted(e["ts"] for e in events if e["name"] == "model_run")
-        return [
-            (event["name"][: -len("_kernel_time")], event)
-            for event in events
-            if event.get("cat") == "Node" and event["name"].endswith("_kernel_time")
-        ]
+    def _end_profile(self) -> Profile:
+        return read_profile(Path(self._session.end_profiling()))
 
     def profile_layers(self, warmup: int, iterations: int) -> list[ProfiledLayer]:
         if self._cuda:
             raise StepError("on CUDA, ONNX Runtime's profiler times launches, not the GPU's work")
         if not iterations:
             raise StepError("ONNX Runtime lists its layers only as it runs them")
+        # Only a profile tells how many events a run has. The shortest one may have to do.
+        least = min(iterations, _LEAST_ITERATIONS)
+        profile = self._profiled(min(warmup, _LEAST_WARMUP), least)
+        runs = min(warmup + iterations, _MOST_EVENTS // max(profile.events_per_run, 1))
+        warmup = max(warmup * runs // (warmup + iterations), min(warmup, _LEAST_WARMUP))
+        if runs - warmup <= least:
+            return profile.layers(least)
+        del self._binding, self._session  # A session's profiler does not start again.
+        self._load(profiling=True)
+        self.bind(self._case, self._inputs)
+        return self._profiled(warmup, runs - warmup).layers(runs - warmup)
+
+    def _profiled(self, warmup: int, iterations: int) -> Profile:
         for _ in range(warmup + iterations):
             self.enqueue()
-        events = self._node_events()
-        if len(self._run_starts) <= warmup + iterations:
+        profile = self._end_profile()
+        if len(profile.run_starts) <= warmup + iterations:  # Binding is a run too.
             raise StepError("ONNX Runtime's profiler ran out of room for this many nodes")
-        starts = self._run_starts[-iterations:]
-        layers: dict[str, ProfiledLayer] = {}
-        times: dict[str, list[float]] = {}
-        for name, event in events:
-            if event["ts"] < starts[0]:
-                continue
-            if name not in layers:
-                times[name] = [0.0] * iterations
-                layers[name] = {
-                    "name": name,
-                    "operator": event["args"]["op_name"],
-                    "ran_on": "cpu",
-                    "precision": _compute_type(event["args"]),
-                    "samples_ms": times[name],
-                }
-            times[name][bisect.bisect(starts, event["ts"]) - 1] += event["dur"] / 1000
-        return list(layers.values())
+        return profile
 
     def held_bytes(self) -> int | None:
         return None
@@ -250,11 +250,64 @@ class Session:
         return {}
 
     def finish_check(self) -> EngineFacts:
-        nodes = {name: event["args"] for name, event in self._node_events()}
+        nodes = self._end_profile().nodes
         if self._cuda:
             refuse_cpu_work(nodes)
         matrix = [node for node in nodes.values() if _MATRIX_OPERATOR.search(node["op_name"])]
         return {"matrix_types": dict(Counter(map(_compute_type, matrix)))}
+
+
+@dataclass
+class Profile:
+    """What ONNX Runtime's profiler saw. Its times are in microseconds."""
+
+    nodes: dict[str, dict[str, Any]] = field(default_factory=dict)  # As each one last ran.
+    events: list[tuple[str, int, int]] = field(default_factory=list)  # A node, its start and time.
+    run_starts: list[int] = field(default_factory=list)
+
+    @property
+    def events_per_run(self) -> int:
+        return len(self.events) // len(self.run_starts)
+
+    def layers(self, iterations: int) -> list[ProfiledLayer]:
+        """Return each layer's time in each of the last runs."""
+        starts = sorted(self.run_starts)[-iterations:]
+        times: dict[str, list[float]] = defaultdict(lambda: [0.0] * iterations)
+        for name, start, duration in self.events:
+            if start >= starts[0]:
+                times[name][bisect.bisect(starts, start) - 1] += duration / 1000
+        return [
+            {
+                "name": name,
+                "operator": self.nodes[name]["op_name"],
+                "ran_on": "cpu",
+                "precision": _compute_type(self.nodes[name]),
+                "samples_ms": samples,
+            }
+            for name, samples in times.items()
+        ]
+
+
+def read_profile(path: Path) -> Profile:
+    """Read the profiler's file, which has an event on each line, without ever holding it whole."""
+    profile, pending = Profile(), ""
+    with path.open(encoding="utf-8") as lines:
+        for line in lines:
+            pending += line
+            if pending.strip() in ("[", "]", ""):
+                pending = ""
+            elif line.rstrip().endswith(("}},", "}}")):  # A node's name may break the line.
+                event, pending = json.loads(pending.rstrip(",\n"), strict=False), ""
+                name = event["name"]
+                if name == "model_run":
+                    profile.run_starts.append(event["ts"])
+                elif event.get("cat") == "Node" and name.endswith("_kernel_time"):
+                    name, details = sys.intern(name[: -len("_kernel_time")]), event["args"]
+                    profile.nodes[name] = {key: details[key] for key in _DETAILS if key in details}
+                    profile.events.append((name, event["ts"], event["dur"]))
+    if pending:
+        raise StepError(f"ONNX Runtime's profile is cut short, at: {pending[:80]}")
+    return profile
 
 
 def refuse_own_stream(version: str) -> None:
