@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from results.store.footer import Footer, read_footer
 from results.store.storage import Storage
 
 Runs = str | Collection[str] | None
@@ -66,19 +67,21 @@ class TableFolder:
     ) -> pa.Table:
         """Read every file, with `reduce` applied to each. `encoded` dictionary-encodes the text."""
         wanted = _as_set(runs)
-        empty = reduce(self._conformed(self.schema.empty_table(), columns, encoded))
-        tables = self.map_files(
-            wanted, lambda source: reduce(self.rows_in(source, wanted, columns, encoded))
-        )
+        empty = reduce(self._conformed(pa.table({}), columns, encoded))
+
+        def read(source: Any) -> pa.Table | None:
+            if columns and not self._footer(source).groups_of(wanted):
+                return None
+            return reduce(self.rows_in(source, wanted, columns, encoded))
+
+        tables = self.map_files(wanted, read)
         # Columns that a newer trtfleet added are kept.
         return pa.concat_tables([empty, *tables.values()], promote_options="default")
 
     def newer_columns(self, runs: Runs) -> list[str]:
         """List the columns that a newer trtfleet added to the files that may hold these runs."""
-        found = self.map_files(
-            _as_set(runs), lambda source: self._names_in(pq.read_metadata(source))
-        )
-        names = dict.fromkeys(name for stored in found.values() for name in stored)
+        footers = self.map_files(_as_set(runs), self._footer).values()
+        names = dict.fromkeys(name for footer in footers for name in footer.names)
         return [name for name in names if self._type(name, False) is None]
 
     def files(self, runs: Collection[str] | None = None) -> list[str]:
@@ -135,26 +138,27 @@ class TableFolder:
         encoded: bool = False,
     ) -> pa.Table:
         """Read these runs and columns of one open file."""
-        footer = pq.read_metadata(source)
-        stored = self._names_in(footer)
-        names = [n for n in stored if columns is None or n in columns or (runs and n == "run_id")]
+        footer = self._footer(source)
+        groups = footer.groups_of(runs)
+        names = [
+            n for n in footer.names if columns is None or n in columns or (runs and n == "run_id")
+        ]
         file = pq.ParquetFile(
             source,
-            metadata=footer,
+            metadata=footer.metadata,
             read_dictionary=[n for n in names if self._type(n, encoded) == ENCODED],
             page_checksum_verification=True,
         )
-        groups = range(footer.num_row_groups)
-        table = file.read_row_groups([g for g in groups if _may_hold(footer, g, runs)], names)
+        table = file.read_row_groups(groups, names)
         if runs:
             table = table.filter(pc.is_in(table["run_id"], pa.array(runs, pa.string())))
         return self._conformed(table, columns, encoded)
 
-    def _names_in(self, footer: Any) -> list[str]:
-        stored: list[str] = footer.schema.to_arrow_schema().names
-        if not {"run_id", *self.key} <= set(stored):
+    def _footer(self, source: Any) -> Footer:
+        footer = read_footer(source)
+        if not {"run_id", *self.key} <= set(footer.names):
             raise pa.ArrowInvalid("not a file of this table")
-        return stored
+        return footer
 
     def _type(self, column: str, encoded: bool) -> pa.DataType | None:
         kind = self.schema.field(column).type if self.schema.get_field_index(column) >= 0 else None
@@ -184,15 +188,3 @@ def first_rows(keys: pa.Table) -> np.ndarray:
 
 def _as_set(runs: Runs) -> frozenset[str] | None:
     return None if runs is None else frozenset([runs] if isinstance(runs, str) else runs)
-
-
-def _may_hold(footer: Any, group: int, runs: Collection[str] | None) -> bool:
-    """Tell from a row group's statistics whether it may hold any of these runs."""
-    if runs is None:
-        return True
-    chunks = map(footer.row_group(group).column, range(footer.num_columns))
-    bounds = next(chunk for chunk in chunks if chunk.path_in_schema == "run_id").statistics
-    if not (bounds and bounds.has_min_max):
-        return bool(runs)
-    low, high = bounds.min, bounds.max
-    return any(low <= run <= high for run in runs)

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from results.store.files import TableFolder, first_rows, run_of
+from results.store.footer import read_footer
 
 # A pack of this many rows is not written again. It bounds the memory that any step needs.
 PACK_ROWS = 50_000
@@ -83,7 +83,7 @@ def _copy(ours: TableFolder, tables: Mapping[str, pa.Table]) -> int:
 
 def _footer(source: Any) -> tuple[int, list[str]]:
     """Return a file's number of rows, and the names of the files that it replaced."""
-    footer = pq.read_metadata(source)
+    footer = read_footer(source).metadata
     return footer.num_rows, json.loads((footer.metadata or {}).get(_REPLACES, "[]"))
 
 
