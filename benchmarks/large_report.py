@@ -17,7 +17,7 @@ def main():
     with large_store(__doc__) as (store, scratch):
         out = scratch / "report.html"
         program = Path(sys.executable).with_name("trtfleet")
-        status, seconds, peak = timed([program, "report", "--store", store, "--out", out])
+        status, seconds, _, peak = timed([program, "report", "--store", store, "--out", out])
         if status:
             sys.exit(f"report ended with status {status}")
         size = out.stat().st_size / 1e6

@@ -19,6 +19,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -158,24 +159,32 @@ def replaced(table, columns):
     return table
 
 
+class Cost(NamedTuple):
+    status: int
+    seconds: float
+    cpu_s: float
+    peak_mb: float
+
+
 def timed(command):
-    """The exit status, the seconds taken and the peak resident memory in MB."""
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
-    return process.returncode, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
+    seconds, cpu_s = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    return Cost(process.returncode, seconds, cpu_s, usage.ru_maxrss * 1024 / 1e6)
 
 
 def report(path):
     program, met = str(Path(sys.executable).with_name("trtfleet")), True
     for words in COMMANDS:
         results = [timed([program, *words, "--store", path]) for _ in range(REPEATS)]
-        statuses, seconds, peaks = zip(*results, strict=True)
+        statuses, seconds, cpu_s, peaks = zip(*results, strict=True)
         median = statistics.median(seconds)
         print(
             f"{' '.join(words)}: {median:.2f} s (from {min(seconds):.2f} to {max(seconds):.2f}), "
-            f"{max(peaks):.0f} MB, exit status {max(statuses)}"
+            f"{statistics.median(cpu_s):.2f} s of CPU, {max(peaks):.0f} MB, "
+            f"exit status {max(statuses)}"
         )
         met &= median <= TARGET_S and max(peaks) <= TARGET_MB and not any(statuses)
     return met

@@ -11,13 +11,14 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from results.output import as_json, inert
-from results.select import distinct
+
+_Texts: TypeAlias = pa.Array | str  # A text for each row, or one for all of them.
 
 _SLICE_ROWS = 2000
 _TIME = pa.timestamp("us", "UTC")
@@ -33,21 +34,22 @@ def print_csv(tables: Iterable[pa.Table]) -> None:
     for number, rows in enumerate(_slices(tables)):
         if not number:
             sys.stdout.write(_csv_line(rows.column_names))
-        cells = (_written(column, _csv_cell, r"\1 \2") for column in rows.columns)
-        print("\n".join(pc.binary_join_element_wise(*cells, ",").to_pylist()), flush=True)
+        parts: list[_Texts] = []
+        for column in rows.columns:
+            parts += ["," if parts else "", _written(column, _csv_cell, r"\1 \2")]
+        print(_joined(parts, rows.num_rows, "\n"), flush=True)
 
 
 def print_json(tables: Iterable[pa.Table]) -> None:
     """Print the rows of these tables as one list of objects."""
     started = False
     for rows in _slices(tables):
-        parts: list[Any] = []
+        parts: list[_Texts] = []
         for name, column in zip(rows.column_names, rows.columns, strict=True):
             before = ",\n" if parts else "  {\n"
             parts += [f"{before}    {as_json(name)}: ", _written(column, _json_value, r'"\1T\2"')]
-        objects = pc.binary_join_element_wise(*parts, "\n  }", "").to_pylist()
         sys.stdout.write(",\n" if started else "[\n")
-        sys.stdout.write(",\n".join(objects))
+        sys.stdout.write(_joined([*parts, "\n  }"], rows.num_rows, ",\n"))
         started = True
     print("\n]" if started else "[]", flush=True)
 
@@ -58,10 +60,21 @@ def _slices(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
             yield table.slice(start, _SLICE_ROWS)
 
 
-def _written(column: pa.ChunkedArray, write: Callable[[Any], str], time_form: str) -> pa.Array:
+def _joined(parts: list[_Texts], count: int, between_rows: str) -> str:
+    """Put each of `count` rows together from its parts."""
+    merged: list[_Texts] = [pa.repeat("", count)]
+    for part in parts:
+        if isinstance(part, str) and isinstance(merged[-1], str):
+            merged[-1] += part
+        else:
+            merged.append(part)
+    return between_rows.join(pc.binary_join_element_wise(*merged, "").to_pylist())
+
+
+def _written(column: pa.ChunkedArray, write: Callable[[Any], str], time_form: str) -> _Texts:
     """Return the text that `write` gives each value. `time_form` joins a date and a time so."""
     if column.null_count == len(column):
-        return pa.repeat(write(None), len(column))
+        return write(None)
     if column.type == _TIME:
         text = column.cast(pa.timestamp("us")).cast(pa.string())
         text = pc.binary_join_element_wise(pc.replace_substring(text, ".000000", ""), "+00:00", "")
@@ -76,13 +89,20 @@ def _written(column: pa.ChunkedArray, write: Callable[[Any], str], time_form: st
     if pa.types.is_nested(column.type):  # A newer trtfleet may add such a column.
         return pa.array(map(write, column.to_pylist()), pa.string())
     if pa.types.is_dictionary(column.type):  # Its dictionary has the other slices' values too.
-        column = column.cast(column.type.value_type)
+        array = column.combine_chunks()
+        used = array.indices.dictionary_encode("encode")
+        return _spread(map(write, array.dictionary.take(used.dictionary).to_pylist()), used.indices)
     return _each_distinct(column, write)
 
 
-def _each_distinct(column: pa.ChunkedArray, write: Callable[[Any], str]) -> pa.Array:
-    values, codes = distinct(column)
-    return pa.array([*map(write, values)], pa.string()).take(codes)
+def _each_distinct(column: pa.ChunkedArray, write: Callable[[Any], str]) -> _Texts:
+    encoded = column.combine_chunks().dictionary_encode("encode")
+    return _spread(map(write, encoded.dictionary.to_pylist()), encoded.indices)
+
+
+def _spread(distinct: Iterable[str], indices: pa.Array) -> _Texts:
+    texts = list(distinct)
+    return texts[0] if len(texts) == 1 else pa.array(texts, pa.string()).take(indices)
 
 
 def _csv_cell(value: Any) -> str:
