@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -27,11 +28,12 @@ def with_capacities(found: Sequence[Configuration]) -> list[Configuration]:
     factors: dict[Hashable, float] = {}
     for config in found:
         if config.speed and config.has_p99 and not config.capacity_limit_ms:
-            for limit_ms, rate in _bounds(config):
+            # A capacity of 0 is about one request's time, and tells nothing of throughput.
+            for held in (held for held in _bounds(config) if held.rate):
                 key = config.family, config.row["backend_version"]
-                claims = partial(_claims_more, config.speed, Demand("", rate, None, limit_ms))
+                claims = partial(_claims_more, config.speed, held)
                 if claims(known := factors.get(key, 1)):
-                    factors[key] = highest(claims, known, limit_ms / config.speed.tail_ms) * 1.005
+                    factors[key] = highest(claims, known, _limit_ms(held) / config.speed.tail_ms)
 
     def corrected(config: Configuration) -> Configuration:
         factor = factors.get((config.family, config.row["backend_version"]))
@@ -47,12 +49,13 @@ def exceeded_limit_ms(config: Configuration, part: Demand, headroom: float) -> f
 
     A lone steady source never queues, so it can do what random arrivals cannot.
     """
-    if part.sources == 1 or not part.p99_ms or config.capacity_limit_ms:
+    if not part.p99_ms or config.capacity_limit_ms:
         return None
     exceeded = (
-        limit_ms
-        for limit_ms, rate in _bounds(config)
-        if part.p99_ms <= limit_ms * ROUNDING and part.rate > (1 - headroom) * rate * ROUNDING
+        _limit_ms(held)
+        for held in _bounds(config)
+        if part.p99_ms <= _limit_ms(held) * ROUNDING and not (part.sources == 1 and held.rate)
+        if part.rate > (1 - headroom) * held.rate * ROUNDING
     )
     return min(exceeded, default=None)
 
@@ -76,12 +79,18 @@ def _speaking_for(config: Configuration) -> Iterator[Configuration]:
             yield other
 
 
-def _bounds(config: Configuration) -> Iterator[tuple[float, float]]:
+def _bounds(config: Configuration) -> Iterator[Demand]:
+    """Yield each capacity that bounds it, as the load that was held."""
     for other in _speaking_for(config):
-        if other.capacity_limit_ms and other.speed:
-            yield other.capacity_limit_ms, other.speed.rate
+        if other.speed:
+            rate = 0 if other.serves_nothing else other.speed.rate
+            yield Demand("", rate, None, other.capacity_limit_ms)
+
+
+def _limit_ms(held: Demand) -> float:
+    return held.p99_ms or math.inf
 
 
 def _claims_more(speed: Speed, held: Demand, factor: float) -> bool:
     slowed = speed.slower_by(factor)
-    return slowed.tail_ms <= (held.p99_ms or 0) and meets_limits(((held, slowed),))
+    return slowed.tail_ms <= _limit_ms(held) and meets_limits(((held, slowed),))

@@ -85,9 +85,14 @@ def could_win(offer: Offer, first: Offer, load: Load) -> bool:
         return False
     fewest = 1
     if offer.allocations and not offer.unsettled:
-        needed = sum(allocation.least or 1 for allocation in offer.allocations)
+        needed = sum(map(_at_best, offer.allocations))
         fewest = math.ceil(needed / _MOST_GAIN)
     return hardware_cost(fewest + load.spares, offer.terms, offer.way, load) <= most
+
+
+def _at_best(allocation: Allocation) -> float:
+    """Return the units that its throughput needs, if a capacity has slowed it for no reason."""
+    return (allocation.least or 1) / max(config.correction for config in allocation.chosen)
 
 
 def batch_dims(row: Row) -> list[str]:
@@ -119,7 +124,7 @@ def _searches(
     def is_promising(option: Allocation) -> bool:
         if serving and option.chosen[0] is serving.chosen[0]:
             return units > 1 or not serving.is_measured
-        fewest = option.speeds and math.ceil((option.least or 1) / _MOST_GAIN)
+        fewest = option.speeds and math.ceil(_at_best(option) / _MOST_GAIN)
         return any(option is other for other in doubted) or bool(fewest and fewest < units)
 
     promising = [option.chosen[0] for option in tried if is_promising(option)]

@@ -71,6 +71,12 @@ def test_at_a_looser_limit_an_estimate_wins_only_by_what_the_limit_adds(ask):
     assert sized(ask(line)) == (10, "measured")
 
 
+def test_a_capacity_of_0_rules_out_only_its_limit(ask):
+    stock(timed(1), capacity(0, 3))
+    assert ask("--sources 1 --fps 30 --p99 3")["verdict"] == "cannot serve"
+    assert sized(ask("--rate 4000 --p99 100")) == (6, "estimate")
+
+
 def test_steady_sources_may_be_paced_beyond_a_capacity(ask):
     stock(timed(10), capacity(2, 12))
     assert sized(ask("--sources 4 --fps 30 --p99 12")) == (4, "estimate")  # One never queues.

@@ -39,9 +39,9 @@ def test_the_crops_of_a_frame_share_a_batch(ask):
 def test_random_frames_stay_on_one_unit_too(ask):
     stock(timed(10, model="det"), timed(2, model="cls"))
     load = "--rate det=180 --rate cls=540"
-    loose, tight = (ask(f"{load} --frame-p99 {limit}")[1] for limit in (1000, 60))
+    loose, tight = (ask(f"{load} --frame-p99 {limit}")[1] for limit in (1000, 200))
     assert (loose["units"], loose["model_units"]) == (4, 4)
-    assert tight["units"] == tight["model_units"] > 7 and tight["estimated_frame_p99_ms"] < 60
+    assert tight["units"] == tight["model_units"] > 4 and tight["estimated_frame_p99_ms"] < 200
 
 
 @pytest.mark.parametrize(

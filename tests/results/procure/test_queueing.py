@@ -70,7 +70,7 @@ def test_a_rare_model_waits_for_a_common_one():
 
 @pytest.mark.parametrize(("sources", "limit"), [(None, 14), (60, 8), (60, 3)])
 def test_the_search_finds_what_counting_up_finds(sources, limit):
-    config = Configuration((timed(4, 2),), Speed(2, 500, 4))
+    config = Configuration((dict.fromkeys(COLUMNS) | timed(4, 2),), Speed(2, 500, 4))
     allocation = Allocation((Demand("m", 900, sources, limit),), (config,), Terms(), 0.2)
 
     def enough(units):
