@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 
 import numpy as np
 
@@ -31,11 +32,8 @@ class DeviceBench:
 
     def __init__(self, job: Job, workspace: Workspace) -> None:
         assert job.capacity
-        self._job, self._loader, self._limit_s = (
-            job,
-            SlotLoader(job, workspace),
-            job.capacity.limit_s,
-        )
+        self._job, self._limit_s, self._start = job, job.capacity.limit_s, time.monotonic()
+        self._loader = SlotLoader(job, workspace)
         self._window_s = job.capacity.window_s(job.budget)
         self._longest_s = job.capacity.longest_window_s(job.budget)
         self._slots = [self._loader.open()]
@@ -52,6 +50,9 @@ class DeviceBench:
         slot.lanes[-1].engine.keep_kernels()
         lanes = [lane for known in self._slots if known is not slot for lane in known.lanes]
         self._memory_mb.append(self._meter.grown_mb([*lanes, *slot.lanes]))
+
+    def _log(self, streams: int, text: str) -> None:
+        print(f"{time.monotonic() - self._start:.1f} s, streams={streams}: {text}")
 
     def memory_mb(self, streams: int) -> float | None:
         return self._memory_mb[self._loader.slots_for(streams) - 1]
@@ -71,13 +72,13 @@ class DeviceBench:
         except StepError as error:
             if streams == 1 or error.fault != Fault.MEMORY:
                 raise
-            print(f"{streams} streams: {error.reason}")
+            self._log(streams, f"{error.reason}")
             return None
         count, rate = _FLOODED_BATCHES * streams * max(self.times), 0.0
         for _ in range(2):  # The first flood tells how many requests last for a while.
             count = min(_MOST_REQUESTS, max(count, int(rate * self._window_s / 5)))
             rate = serve(self.server(streams), np.zeros(count), math.inf).throughput
-        print(f"{streams} streams: {rate:.5g}/s in full batches")
+        self._log(streams, f"{rate:.5g}/s in full batches")
         return rate
 
     def window(self, streams: int, rate: float, brief: bool) -> Window:
@@ -96,5 +97,5 @@ class DeviceBench:
         window = Window(rate, span_s, thinned(served.latencies_ms), served.mean_batch, readings)
         sensors = {key: readings.get(key) for key in ("power_w", "temperature_c")}
         shown = "".join(f", {key} {value:.0f}" for key, value in sensors.items() if value)
-        print(f"{streams} streams at {rate:.5g}/s: p99 {p99_ms([window]):.4g} ms{shown}")
+        self._log(streams, f"at {rate:.5g}/s: p99 {p99_ms([window]):.4g} ms{shown}")
         return window
