@@ -239,7 +239,14 @@ def _cheapest(offer: Offer, possible: Sequence[tuple[Allocation, ...]], load: Lo
     comparable = len(sources) == 1 and None not in sources
     best = min(possible, key=rank)
     low, high = (_cost_at_end(best, end, offer.way, load) for end in (0, 1))
-    return replace(offer, allocations=best, cost=cost_of(best, offer.way, load), low=low, high=high)
+    cost = cost_of(best, offer.way, load)
+    # Close to a limit, the simulation's noise can outweigh a narrow interval.
+    low, high = low and min(low, cost, key=_units), high and max(high, cost, key=_units)
+    return replace(offer, allocations=best, cost=cost, low=low, high=high)
+
+
+def _units(cost: Cost) -> int:
+    return cost.units
 
 
 def _cost_at_end(layout: Sequence[Allocation], end: int, way: Payment, load: Load) -> Cost | None:

@@ -95,7 +95,9 @@ def _pipeline(work: Work, requests: int) -> tuple[float, tuple[Latency, ...]]:
     # Frames that are further apart than this would only cost the clock its precision.
     paced = replace(first, rate=first.rate * max(1, _IDLE / _busy_at_most(work)))
     whole = replace(speed, tail_ms=sum(own.tail_ms for own in speeds))
-    [frames], [counted] = _requests(((paced, whole),), round(requests / min(sum(ratios), 100)))
+    # Random frames queue in long spells, so their p99 takes more of them than that of steady ones.
+    fewer = max(min(sum(ratios), _LONGEST) if first.sources else 1, sum(ratios) / _LONGEST)
+    [frames], [counted] = _requests(((paced, whole),), round(requests / fewer))
     # Steady sources send in turn, and each starts its count of every n-th frame elsewhere.
     number, source = np.divmod(np.arange(len(frames)), first.sources or 1)
     offsets = np.random.default_rng(0).random(source.max() + 1)[source]
