@@ -49,8 +49,8 @@ def test_one_campaign_has_each_devices_runs_of_the_latest_export(cli):
 def test_a_limit_asks_for_one_search_in_each_precision_that_could_win(cli):
     models.dense("m.onnx")
     times = {"fp16": 1, "fp32": 1.5, "bf16": 9}
-    stock(*(of_file(ms, "m", batch, precision=p) for p, ms in times.items() for batch in (1, 2)))
-    campaign = campaign_of(to_measure(rate=8000, p99="0.02s", price=1), ())
+    stock(*(of_file(ms, "m", 32, precision=p) for p, ms in times.items()))
+    campaign = campaign_of(to_measure(rate=120_000, p99="0.02s", price=1), ())
     planned = [
         [job.columns(one)[c] for c in ("precision", "capacity_limit_ms", "request_shapes")]
         for job in plan_jobs(campaign, resolve_models(campaign), [host(gpu(model="Card"))])

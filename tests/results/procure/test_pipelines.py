@@ -37,11 +37,12 @@ def test_the_crops_of_a_frame_share_a_batch(ask):
 
 
 def test_random_frames_stay_on_one_unit_too(ask):
-    stock(timed(10, model="det"), timed(2, model="cls"))
-    load = "--rate det=180 --rate cls=540"
-    loose, tight = (ask(f"{load} --frame-p99 {limit}")[1] for limit in (1000, 200))
-    assert (loose["units"], loose["model_units"]) == (4, 4)
-    assert tight["units"] == tight["model_units"] > 4 and tight["estimated_frame_p99_ms"] < 200
+    stock(timed(1, model="det", median_low_ms=None), timed(30, model="cls"))
+    load = "--rate det=100 --rate cls=2 --p99 det=10"
+    assert [offer["model_units"] for offer in ask(load)] == [1, 1]
+    detector, classifier = ask(f"{load} --frame-p99 100")
+    assert detector["units"] == classifier["model_units"] > 2
+    assert detector["estimated_p99_ms"] < 10 < 31 <= detector["estimated_frame_p99_ms"]
 
 
 @pytest.mark.parametrize(

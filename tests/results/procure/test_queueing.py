@@ -35,9 +35,9 @@ def test_two_models_are_near_an_event_simulation():
         assert 0.9 < estimate.total_ms / p99 < 1.2
 
 
-@pytest.mark.parametrize("work", [pipeline(0.5, 3, 4), pipeline(0.7, 1 / 5, 4, 5, True, 0.3)])
+@pytest.mark.parametrize("work", [pipeline(0.4, 3, 4), pipeline(0.7, 1 / 5, 4, 5, True, 0.3)])
 def test_a_pipeline_is_near_an_event_simulation(work):
-    assert frame_p99_ms(work) == pytest.approx(event_frame_p99(work, 6000), rel=0.1)
+    assert frame_p99_ms(work) == pytest.approx(event_frame_p99(work), rel=0.1)
 
 
 def test_the_estimated_capacity_is_where_the_workers_server_reaches_the_limit():
