@@ -1,9 +1,9 @@
-"""Make the runs that `procure` finds missing, as one campaign."""
+"""Make one campaign of the runs that `procure` finds missing."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,8 @@ from typing import Any
 from harness.buying.commands import model_entry
 from harness.campaign.campaign import Campaign
 from harness.campaign.flags import load_campaign
-from harness.cluster import fleet
-from harness.run.commands import hosts_of, run_summary
-from harness.run.request import RunRequest, carry_out
 from inventory.selector import parse_selector
 from results.errors import InputError, NothingToDo
-from results.output import say
 from results.procure.missing import MissingRun
 from results.rows import grouped
 from results.schema import Row
@@ -24,24 +20,6 @@ from results.schema import Row
 log = logging.getLogger("trtfleet")
 
 _NAME = "procure"
-
-
-def make_runs(
-    runs: Sequence[MissingRun],
-    store: Path,
-    address: str | None,
-    runtimes: Mapping[str, str],
-    samples: Sequence[str],
-    passes: str | None,
-) -> None:
-    """Run those that are within reach, into the store."""
-    hosts = hosts_of({"--address": address, "--runtime": runtimes})
-    with fleet.open_fleet(hosts) as opened:
-        devices = [device.record() for host in opened.hosts for device in host.devices]
-    runs = within_reach(runs, devices)
-    campaign = campaign_of(runs, samples, passes)
-    say("\n".join(dict.fromkeys(f"Measuring {run.label}." for run in runs)))
-    say(run_summary(carry_out(RunRequest(campaign, store, hosts)).rows, store))
 
 
 def within_reach(runs: Sequence[MissingRun], devices: Sequence[Row]) -> list[MissingRun]:

@@ -20,7 +20,6 @@ from harness.campaign.options import is_mapping
 from harness.campaign.prices_file import FIELDS, Quote, read_prices
 from harness.campaign.sheets import parse_amount
 from results.errors import InputError, NothingToDo, unknown
-from results.output import say
 from results.procure import answer, history
 from results.procure.load import Demand, Load, Terms, products, unmeasured_product
 from results.procure.missing import could_win, missing_runs
@@ -73,17 +72,7 @@ class PurchaseOptions:
 
     @property
     def is_empty(self) -> bool:
-        return not any(map(_entries, vars(self).values()))
-
-
-@dataclass(frozen=True)
-class Measuring:
-    """The flags that say where and how `--measure` runs."""
-
-    address: str | None
-    runtimes: Mapping[str, str]  # The Python of each.
-    samples: Sequence[str]
-    passes: str | None
+        return not any(map(entries, vars(self).values()))
 
 
 def procure(
@@ -93,49 +82,16 @@ def procure(
     run: str | None = None,
     allow_unchecked: bool = False,
     configurations: bool = False,
-    measure: bool = False,
-    address: str | None = None,
-    runtimes: Mapping[str, str] | None = None,
-    samples: Names | Mapping[str, str] = None,
-    passes: int | str | None = None,
     **options: Any,
 ) -> list[Row]:
     """Return the records of `procure --format json`. `options` are those of `PurchaseOptions`.
 
     A device that cannot serve the load is a record with that verdict, not an exception.
     """
-    count = None if passes is None else str(passes)
-    how = Measuring(address, runtimes or {}, _entries(samples), count)
-    asked = PurchaseOptions(**options)
-    found = answer_for(store, asked, where, run, allow_unchecked, measure, how)
+    found = recommend(store, PurchaseOptions(**options), where, run, allow_unchecked)
     if not found.offers:
         raise NothingToDo(f"{found.failure}. {found.assumptions[-1]}")
     return found.records(configurations)
-
-
-def answer_for(
-    store: Path,
-    options: PurchaseOptions,
-    where: Names,
-    run: str | None,
-    allow_unchecked: bool,
-    measure: bool,
-    how: Measuring,
-) -> Recommendation:
-    """Return the recommendation. With `measure`, first run what it lacks."""
-    if not measure and any(vars(how).values()):
-        raise InputError("--address, --runtime, --samples and --passes need --measure")
-    if measure and run:
-        raise InputError("--run would leave out what --measure adds. Choose rows with --where")
-    found = recommend(store, options, where, run, allow_unchecked)
-    if measure and found.to_measure:
-        from harness.buying.measure import make_runs  # It brings in all that a run needs.
-
-        make_runs(found.to_measure, store, **vars(how))
-        return recommend(store, options, where, run, allow_unchecked)
-    if measure:
-        say("Nothing is missing for the devices that could still win.")
-    return found
 
 
 def recommend(
@@ -190,14 +146,14 @@ def purchase_inputs(
     A device's name is matched among all `stored` rows, so that a selector cannot change its sense.
     """
     load = _load(options, _models_of(selected))
-    flags = [q for field in FIELDS for q in flag_quotes(field, _entries(getattr(options, field)))]
+    flags = [q for field in FIELDS for q in flag_quotes(field, entries(getattr(options, field)))]
     priced = _terms(stored, flags, options)
     models = [demand.model for demand in load.demands]
     return history.relevant_rows(store, selected, models), load, priced
 
 
 def _load(options: PurchaseOptions, known: Sequence[str]) -> Load:
-    models, rate, fps, p99 = map(_entries, (options.model, options.rate, options.fps, options.p99))
+    models, rate, fps, p99 = map(entries, (options.model, options.rate, options.fps, options.p99))
     sources = None if options.sources is None else _number("--sources", options.sources, _count)
     demands = _demands(known, models, rate, int(sources) if sources else None, fps, p99)
     if options.frame_p99 is not None:
@@ -211,7 +167,7 @@ def _load(options: PurchaseOptions, known: Sequence[str]) -> Load:
     )
 
 
-def _entries(given: Any) -> list[str]:
+def entries(given: Any) -> list[str]:
     """Write an option's value as the command line would have it, so that one parser reads both."""
     if is_mapping(given):
         return [f"{name}={_text(value)}" for name, value in given.items()]
@@ -305,8 +261,8 @@ def _terms(stored: pa.Table, flags: Sequence[Quote], options: PurchaseOptions) -
         log.warning("%s: these columns are not read: %s", prices, ", ".join(unread))
     hosts = read_fleet(Path(fleet)) if fleet else ()
     measured = products(history.device_rows(stored))
-    rates = _by_model("--claimed-rate", _entries(options.claimed_rate), _positive)
-    claims = claims_of(rates, _entries(options.claimed_by), measured)
+    rates = _by_model("--claimed-rate", entries(options.claimed_rate), _positive)
+    claims = claims_of(rates, entries(options.claimed_by), measured)
     terms = resolve_terms([*measured, *map(unmeasured_product, claims)], flags, sheet, hosts)
     return {name: replace(given, claim=claims.get(name)) for name, given in terms.items()}
 
@@ -332,10 +288,10 @@ def _headroom(text: str) -> float:
 
 
 def _by_model(
-    flag: str, entries: Sequence[str] | None, parse: Callable[[str], float]
+    flag: str, given: Sequence[str] | None, parse: Callable[[str], float]
 ) -> dict[str, float]:
     found: dict[str, float] = {}
-    for entry in entries or ():
+    for entry in given or ():
         name, _, text = entry.rpartition("=")
         value = _number(flag, text, parse)
         if found.setdefault(name.strip(), value) != value:

@@ -86,7 +86,8 @@ def procure(
     output: o.Output = Format.TABLE,
 ) -> None:
     """Say how many of each device a load needs, and what they cost."""
-    from harness.buying.request import Measuring, PurchaseOptions, answer_for
+    from harness.buying.request import PurchaseOptions, recommend
+    from harness.purchase import Measuring, measure_missing
     from results.procure.views import show
 
     options = PurchaseOptions(
@@ -113,8 +114,12 @@ def procure(
         claimed_rate=claimed_rate,
         claimed_by=claimed_by,
     )
-    how = Measuring(address, o.runtime_pythons(runtime), samples or (), passes)
-    answer = answer_for(store, options, where, run, allow_unchecked, measure, how)
+    pythons = o.runtime_pythons(runtime)
+    how = Measuring(
+        measure=measure, address=address, runtimes=pythons, samples=samples, passes=passes
+    )
+    measure_missing(how, store, options, where, run, allow_unchecked)
+    answer = recommend(store, options, where, run, allow_unchecked)
     show(answer, output, configurations, details)
     if answer.failure:
         raise NothingToDo(answer.failure)
