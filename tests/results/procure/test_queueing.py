@@ -35,9 +35,9 @@ def test_two_models_are_near_an_event_simulation():
         assert 0.9 < estimate.total_ms / p99 < 1.2
 
 
-@pytest.mark.parametrize("work", [pipeline(0.5, 3, 4), pipeline(0.7, 1 / 5, 4, 5, True, 0.3)])
+@pytest.mark.parametrize("work", [pipeline(0.4, 3, 4), pipeline(0.7, 1 / 5, 4, 5, True, 0.3)])
 def test_a_pipeline_is_near_an_event_simulation(work):
-    assert frame_p99_ms(work) == pytest.approx(event_frame_p99(work, 6000), rel=0.1)
+    assert frame_p99_ms(work) == pytest.approx(event_frame_p99(work), rel=0.1)
 
 
 def test_the_estimated_capacity_is_where_the_workers_server_reaches_the_limit():
@@ -70,7 +70,7 @@ def test_a_rare_model_waits_for_a_common_one():
 
 @pytest.mark.parametrize(("sources", "limit"), [(None, 14), (60, 8), (60, 3)])
 def test_the_search_finds_what_counting_up_finds(sources, limit):
-    config = Configuration((timed(4, 2),), Speed(2, 500, 4))
+    config = Configuration((dict.fromkeys(COLUMNS) | timed(4, 2),), Speed(2, 500, 4))
     allocation = Allocation((Demand("m", 900, sources, limit),), (config,), Terms(), 0.2)
 
     def enough(units):
