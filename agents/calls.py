@@ -48,6 +48,15 @@ class Notice:
     wait: Wait | None
 
 
+@dataclass(frozen=True)
+class Reply:
+    """A step's result. Times are in seconds before the reply, as two hosts' clocks differ."""
+
+    value: Any
+    began: float
+    waits: list[tuple[str, float, float]]  # What it waited for, from when, and until when.
+
+
 class _Posting(Caller):
     """Acts for the submitter on an agent, and posts its waits."""
 
@@ -56,6 +65,16 @@ class _Posting(Caller):
         self._ticket, self._since, self.leases = ticket, time.time(), ticket.leases
         self._wait: Wait | None = None
         self._posted = False
+        self._began = time.monotonic()
+        self._waits: list[tuple[str, float, float]] = []
+
+    def waited(self, what: str, began: float) -> None:
+        self._waits.append((what, began, time.monotonic()))
+
+    def reply(self, value: Any) -> Reply:
+        now = time.monotonic()
+        waits = [(what, now - began, now - ended) for what, began, ended in self._waits]
+        return Reply(value, now - self._began, waits)
 
     def waiting(self, wait: Wait | None) -> None:
         if wait != self._wait:
@@ -81,14 +100,14 @@ class _Posting(Caller):
 
 
 @contextlib.contextmanager
-def attending(ticket: Ticket) -> Iterator[None]:
+def attending(ticket: Ticket) -> Iterator[_Posting]:
     """Do a block on an agent, on behalf of the ticket's owner."""
     caller = _Posting(ticket)
     if ticket.device:
         caller.post()
     try:
         with acting_as(caller):
-            yield
+            yield caller
     finally:
         caller.withdraw()
 

@@ -48,6 +48,9 @@ class Caller:
             self._told.add((wait.what, others))
             log.warning("%s", wait)
 
+    def waited(self, what: str, began: float) -> None:
+        """Hear of a wait that is over, however short. `began` is a reading of `time.monotonic`."""
+
 
 _caller: contextvars.ContextVar[Caller] = contextvars.ContextVar("caller")
 
@@ -196,10 +199,14 @@ def _wait_for(descriptor: int, mode: int, path: Path, what: str) -> None:
         except OSError as error:
             taken.set_exception(OSError(error.errno, error.strerror, str(path)))
 
+    began, unseen = time.monotonic(), f"{what}, whose holder cannot be seen here"
     threading.Thread(target=take, daemon=True).start()
-    while not futures.wait([taken], _REPORT_EVERY_S).done:
-        held = holders(path)
-        caller.waiting(Wait(what if held else f"{what}, whose holder cannot be seen here", held))
+    try:
+        while not futures.wait([taken], _REPORT_EVERY_S).done:
+            held = holders(path)
+            caller.waiting(Wait(what if held else unseen, held))
+    finally:
+        caller.waited(what, began)
     caller.waiting(None)
     taken.result()
 

@@ -20,15 +20,19 @@ from agents.host import code_version, describe_agent
 _GATHER_S = 30
 
 
-def as_task(function: Callable[..., Any]) -> Any:
-    """Make a task that runs on behalf of a ticket's owner. With `gpu`, Ray must have granted it."""
+def as_task(function: Callable[..., Any], timed: bool = False) -> Any:
+    """Make a task that runs on behalf of a ticket's owner. With `gpu`, Ray must have granted it.
+
+    A `timed` task wraps its result in a `Reply`.
+    """
 
     # Ray rewrites the signature of what it is given, so it gets a stand-in.
     def task(*arguments: Any, ticket: Ticket, gpu: str | None = None) -> Any:
-        with attending(ticket):
+        with attending(ticket) as caller:
             if gpu:
                 require_granted(gpu)
-            return function(*arguments)
+            value = function(*arguments)
+            return caller.reply(value) if timed else value
 
     task.__name__ = task.__qualname__ = function.__name__
     return _remote(task)
@@ -55,7 +59,7 @@ gather = as_task(_gather)
 # It takes no ticket, which a node with another version might not be able to read.
 version = _remote(lambda: code_version())
 describe = as_task(describe_agent)
-run_step = as_task(steps.run_step)
+run_step = as_task(steps.run_step, timed=True)
 missing = as_task(remote_cache.missing)
 write_chunk = as_task(remote_cache.write_chunk)
 finish_transfer = as_task(remote_cache.finish)

@@ -55,6 +55,10 @@ def run(
     detach: Annotated[
         bool, typer.Option("--detach", help="Print the run's id, and go on in the background.")
     ] = False,
+    trace: Annotated[
+        Path | None,
+        typer.Option("--trace", metavar="FILE", help="Write the run's timeline, for Perfetto."),
+    ] = None,
     check: Annotated[
         bool,
         typer.Option("--check", help="Then judge it as `check` does, measuring suspects again."),
@@ -72,7 +76,8 @@ def run(
     from harness.campaign.flags import load_campaign
     from harness.run import commands
     from harness.run.notify import telling_errors, webhook_of
-    from harness.run.request import RunRequest, carry_out
+    from harness.run.request import RunRequest, carry_out, trace_file
+    from harness.trace import process_start
     from results.check.options import CheckOptions
     from results.check.views import ci_files_guard
 
@@ -87,13 +92,14 @@ def run(
             deadline = commands.deadline_of(options)
             campaign, hosts = load_campaign(target, options), _hosts(options)
             gate.require_baseline_run(store)
+            trace = trace_file(trace)
         resume, judged = "--resume" in options, gate if check else None
-        request = RunRequest(campaign, store, hosts, resume, deadline, judged, webhook)
+        request = RunRequest(campaign, store, hosts, resume, deadline, judged, webhook, trace)
         if detach:
             from harness.detached.submit import submit
 
             return print(submit(request))
-        ending = carry_out(request)
+        ending = carry_out(request, began=process_start() if trace else None)
         ending.show(store, output)
     raise typer.Exit(ending.exit_status)
 

@@ -19,6 +19,7 @@ from agents.holders import Wait
 from agents.locks import Caller, current_caller
 from agents.remote_cache import Chunk
 from agents.worker.contract import Fault, StepError
+from harness import trace
 from harness.cluster.connection import gpus_to_claim
 from harness.cluster.settings import CHUNK_BYTES, TOKEN_SHARE, device_resource
 from harness.cluster.waits import SLOW_S, on_host
@@ -168,7 +169,8 @@ class Agent:
         """Start Ray's workers now: each takes a second of CPU, which would disturb early passes."""
         meeting = f"meeting-{uuid.uuid4().hex}"
         calls = (self.call(tasks.gather, meeting, workers, rejoin_s=0) for _ in range(workers))
-        await asyncio.gather(*calls, return_exceptions=True)  # Jobs will meet any fault again.
+        with trace.span(trace.RAY, "ray", f"start the workers of {self.node.name}"):
+            await asyncio.gather(*calls, return_exceptions=True)  # Jobs will meet any fault again.
 
     async def deliver(self, cache: Cache, bundles: Sequence[Bundle], rejoin_s: float) -> None:
         """Make sure that the host holds these bundles, intact. Each travels at most once."""
@@ -178,8 +180,12 @@ class Agent:
             unsure = {b.digest: b for b in bundles if b.digest not in self._delivered}
             if not unsure:
                 return
-            for digest in await self.call(tasks.missing, list(unsure.values()), rejoin_s=rejoin_s):
-                await self._send(cache, unsure[digest], rejoin_s)
+            track = f"{self.node.name}: files"
+            with trace.span(track, "transfer", "verify the cached files"):
+                missing = await self.call(tasks.missing, list(unsure.values()), rejoin_s=rejoin_s)
+            for digest in missing:
+                with trace.span(track, "transfer", f"send {', '.join(unsure[digest].files)[:80]}"):
+                    await self._send(cache, unsure[digest], rejoin_s)
             self._delivered.update(unsure)
 
     def doubt_files(self) -> None:

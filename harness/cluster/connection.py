@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 from agents.holders import Wait
 from agents.host import code_version
 from agents.locks import current_caller
+from harness import trace
 from harness.cluster.listening import confine_self
 from harness.cluster.network import is_own
 from harness.cluster.preflight import REINSTALL, reach_head
@@ -67,7 +68,7 @@ def _as_driver(address: str, node_address: str) -> Iterator[ClusterWatch]:
         raise ClusterError("this process is a Ray driver already. Call ray.shutdown() first")
     on_terminate, on_exception = signal.getsignal(signal.SIGTERM), sys.excepthook
     # Ray puts the working folder and the script's on its workers' path, before our packages.
-    script = sys.argv[0]
+    script, began = sys.argv[0], time.monotonic()
     with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty):
         sys.argv[0] = f"{empty}/driver"
         try:
@@ -88,11 +89,13 @@ def _as_driver(address: str, node_address: str) -> Iterator[ClusterWatch]:
                 signal.signal(signal.SIGTERM, on_terminate)
     confine_self(node_address)
     watch = ClusterWatch()
+    trace.add(trace.RAY, "ray", "join Ray", began)
     try:
         yield watch
     finally:
         if watch.close():
-            ray.shutdown()
+            with trace.span(trace.RAY, "ray", "leave Ray"):
+                ray.shutdown()
         else:
             atexit.unregister(ray.shutdown)  # With no head, it would wait for one.
 
@@ -115,7 +118,8 @@ def _news_as_warnings() -> Iterator[None]:
 
 @contextlib.contextmanager
 def joined(address: str) -> Iterator[ClusterWatch]:
-    head = reach_head(address)
+    with trace.span(trace.RAY, "ray", "reach the head"):
+        head = reach_head(address)
     own = [ip for ip, _ in head.nodes if is_own(ip)]
     if not own:
         raise ClusterError(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from agents.host import HostSettings, describe_host
 from agents.locks import host_lock
+from harness import trace
 from harness.cluster.connection import connected, describe_hosts, driver_environment, joined
 from harness.cluster.nodes import PrivateRay
 from harness.cluster.settings import LOOPBACK
@@ -70,6 +71,7 @@ class Fleet:
             for problem in host.problems:
                 log.warning("%s: %s", host.name, problem)
 
+    @trace.span(trace.COMMAND, "probe", "probe the hosts")
     def _look(self, where: Where) -> list[str]:
         """Update `hosts`, and return what is still awaited."""
         if self._watch is None:
@@ -101,7 +103,8 @@ class Fleet:
         if self._watch is None:
             self.start()
             assert self._private
-            import ray  # noqa: F401  It takes a second, which Ray needs to start anyway.
+            with trace.span(trace.COMMAND, "ray", "import Ray"):
+                import ray  # noqa: F401  It takes a second, which Ray needs to start anyway.
 
             self._watch = self._stack.enter_context(connected(self._private.address(), LOOPBACK))
             self._nodes = {node.name: node for node in self._watch.nodes}

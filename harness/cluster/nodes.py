@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from agents.host import HostSettings
+from harness import trace
 from harness.cluster.network import port_arguments
 from harness.cluster.settings import (
     LOOPBACK,
@@ -94,6 +95,7 @@ class PrivateRay:
             "RAY_AUTH_TOKEN": _TOKEN,
             "RAY_USE_TLS": "0",
         }
+        self._began = time.monotonic()
         arguments = [*node_arguments(host, LOOPBACK), *port_arguments(None)]
         self._node = KeptNode(
             lambda folder: [*head_arguments(0), f"--temp-dir={folder}", *arguments],
@@ -105,9 +107,12 @@ class PrivateRay:
         deadline = time.monotonic() + _START_TIMEOUT_S
         while self._node.running and time.monotonic() < deadline:
             if announced.is_file() and (address := announced.read_text().strip()):
+                ready = time.monotonic() - max(0, time.time() - announced.stat().st_mtime)
+                trace.add(trace.RAY, "ray", "start Ray", self._began, max(ready, self._began))
                 return address
             time.sleep(0.03)
         raise ClusterError(f"Ray did not start on loopback. It said:\n{self._node.last_words()}")
 
+    @trace.span(trace.RAY, "ray", "stop Ray")
     def close(self) -> None:
         self._node.close()

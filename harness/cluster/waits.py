@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from agents.holders import Wait
 from agents.locks import Caller, acting_as, current_caller
+from harness import trace
 from harness.errors import ClusterError, RunEnded
 
 # Ray may take this long to start a worker on a slow board. A longer silence is worth a warning.
@@ -30,6 +31,9 @@ class _Hurried(Caller):
         super().waiting(wait)
         if wait and self.deadline is not None and time.monotonic() > self.deadline:
             raise _TooLate(f"the deadline passed while {wait}")
+
+    def waited(self, what: str, began: float) -> None:
+        trace.add(trace.COMMAND, "wait", f"wait for {what}", began)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.cache import Cache
+from harness import trace
 from harness.campaign.campaign import Campaign
 from harness.cluster.fleet import Fleet, Where, open_fleet
 from harness.cluster.waits import keeping, name_run
@@ -69,7 +70,8 @@ def run_campaign(
         preparer = stack.enter_context(
             contextlib.closing(Preparer(cache, progress.announce, deadline, snapshot))
         )
-        jobs = plan_jobs(campaign, models, fleet.hosts)
+        with trace.span(trace.COMMAND, "plan"):
+            jobs = plan_jobs(campaign, models, fleet.hosts)
         store = (Store.open if resume else Store.create)(store_path.absolute())
         run = detached.run if detached else latest_run(store, campaign.name) if resume else None
         recorder = RunRecorder(store, campaign, preparer, run)
@@ -80,8 +82,10 @@ def run_campaign(
         if runnable and not detached:  # This may wait for the host, and so would its submitter.
             fleet.start()
         if not (resume or again):
-            recorder.begin(jobs)
+            with trace.span(trace.COMMAND, "store", "store the plan"):
+                recorder.begin(jobs)
 
+        @trace.span(trace.COMMAND, "store", "store rows")
         def record(finished: Sequence[JobRun]) -> None:
             for rows in recorder.record(finished):
                 progress.finished(rows)

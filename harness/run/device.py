@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Sequence
 
 from agents import tasks
 from agents.cache import Cache
+from agents.calls import Reply
 from agents.sequence import RETRIES, Group, Step, attempt, give_up
 from agents.worker.contract import Fault, Outcome, StepError, StepName
+from harness import trace
 from harness.cluster.agent import Agent, HostGone
 from harness.run.job_run import JobRun
 from inventory.devices import Device
 
 _RETRY_PAUSE_S = 1.0
 _MOST_FAILURES = 3
+_CALL_S = 0.02  # A call that takes longer to start has waited for something.
 
 
 class DeviceRunner:
@@ -72,8 +76,9 @@ class DeviceRunner:
                 if self.out_of_service:
                     return self.out_of_service
                 self._step = f"{spec.name} {job.precision} {job.profiles[0].name}: {step.label}"
+                sent, reply = time.monotonic(), None
                 try:
-                    return await self.agent.call(
+                    reply = await self.agent.call(
                         tasks.run_step,
                         step.name,
                         step.job,
@@ -83,13 +88,25 @@ class DeviceRunner:
                         device=self.device,
                         memory_bytes=_build_memory(files.graph_bytes) if building else 0,
                     )
+                    return reply.value
                 finally:
+                    self._trace(step, self._step, sent, reply)
                     self._step = None
         except StepError as error:
             outcome = Outcome(error=error.reason, fault=error.fault)
             if isinstance(error, HostGone):
                 self.out_of_service = outcome
             return outcome
+
+    def _trace(self, step: Step, label: str, sent: float, reply: Reply | None) -> None:
+        """Record the step, and apart from it the time that it was queued or locked out."""
+        track, now = self.device.id, time.monotonic()
+        began = max(sent, now - reply.began) if reply else sent
+        if began - sent > _CALL_S:
+            trace.add(track, "wait", "wait for Ray", sent, began)
+        trace.add(track, step.name, label, began, now)
+        for what, since, until in reply.waits if reply else ():
+            trace.add(track, "wait", f"wait for {what}", now - since, now - until)
 
     def _count_failure(self, model: str, failure: Outcome | None) -> None:
         """Count failures in a row. One model that crashes in many jobs counts once."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import contextvars
 import math
 import time
 from collections import Counter, deque
@@ -92,7 +93,8 @@ class Dispatcher:
                     task.result()
                 if self._finished:
                     batch, self._finished = self._finished, []
-                    await asyncio.shield(asyncio.wrap_future(writer.submit(self._record, batch)))
+                    writing = writer.submit(contextvars.copy_context().run, self._record, batch)
+                    await asyncio.shield(asyncio.wrap_future(writing))
                 before, counted = counted, time.monotonic()
                 self._report(counted - before)
                 if watch.head_is_silent:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,6 +24,7 @@ from agents.worker.contract import (
     Shapes,
     StepError,
 )
+from harness import trace
 from harness.models import convert, reference, rounding
 from harness.models.facts import Facts as GraphFacts
 from harness.models.sandbox import Sandbox
@@ -54,6 +56,7 @@ class Preparer:
         self._sandbox = Sandbox(deadline)
         self._converter = Converter(cache, self._sandbox, announce)
         self._done: dict[Any, Any] = {}
+        self._track = trace.COMMAND
 
     def close(self) -> None:
         self._sandbox.close()
@@ -71,7 +74,7 @@ class Preparer:
             return hashed
 
         hashed = self.identity(files)
-        return self._once(("stored", hashed.digest), add)
+        return self._once(("stored", hashed.digest), add, "copy to the cache")
 
     def _graph(self, facts: GraphFacts) -> Bundle:
         original = self._stored(facts.files)
@@ -92,6 +95,7 @@ class Preparer:
     def files(self, job: PlannedJob) -> JobFiles:
         """Make the job's files. Raise StepError if the model cannot be converted."""
         model, route = job.model, job.route
+        self._track = f"prepare {model.spec.name}"
         extras = {use: self._stored(files) for use, files in model.extra_files().items()}
         graph = extras.get(ENGINE_FILE) or self._graph(
             model.own_files.get(job.precision, model.facts)
@@ -101,22 +105,23 @@ class Preparer:
             calibration, calibrated_on = extras[CALIBRATION_CACHE_FILE], "cache"
         elif route.calibrator or (route.convert and route.computes in QUANTIZED):
             calibration = self._once(
-                ("calibration", model), lambda: self._converter.calibration(model)
+                ("calibration", model), lambda: self._converter.calibration(model), "calibration"
             )
             calibrated_on = "samples" if model.feeder.calibration_rows else "generated"
         kept_nodes = ()
         if route.convert:
             key = ("converted", model, graph.digest, job.precision, route)
-            converted = self._once(key, lambda: self._converter.converted(job, graph, calibration))
+            make = functools.partial(self._converter.converted, job, graph, calibration)
+            converted = self._once(key, make, f"convert to {route.computes}")
             graph, kept_nodes = converted.bundle, converted.kept_nodes
         cases = {}
         for measurement in job.measurements:
             spec = format_spec(measurement.shapes)
             make = functools.partial(self._case, model, measurement.shapes)
-            case = self._once(("case", model, spec), make)
+            case = self._once(("case", model, spec), make, f"reference at {spec}")
             bits = rounding.bits_of(route.computes)
             make = functools.partial(self._with_rounding, model, measurement.shapes, case, bits)
-            cases[spec] = self._once(("rounding", model, spec, bits), make)
+            cases[spec] = self._once(("rounding", model, spec, bits), make, f"rounding at {spec}")
         builds_engines = backend_of(job.places[0].backend).builds_engines
         plugins = tuple(extras.values())[: len(model.plugins)]
         return JobFiles(
@@ -131,11 +136,12 @@ class Preparer:
             self._graph(model.facts) if builds_engines and _needs_fp32_engine(job, cases) else None,
         )
 
-    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+    def _once(self, key: Any, make: Callable[[], Any], stage: str = "") -> Any:
         """Call `make` the first time, and repeat its result or its error after that."""
         if key not in self._done:
+            traced = trace.span(self._track, "prepare", stage)
             try:
-                with host_lock():
+                with host_lock(), traced if stage else contextlib.nullcontext():
                     self._done[key] = make()
             except StepError as error:
                 self._done[key] = error

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from harness import trace as timeline
 from harness.campaign.campaign import Campaign
 from harness.campaign.flags import CampaignSource, load_campaign
 from harness.campaign.options import RUN_OPTIONS, from_keywords
@@ -26,6 +28,7 @@ from harness.ssh.gateway import gateway
 from results.check.findings import CheckResult
 from results.check.options import CheckOptions
 from results.check.views import show_check
+from results.errors import InputError
 from results.output import Format, say
 from results.schema import Row
 from results.store import Store, records
@@ -42,6 +45,7 @@ class RunRequest:
     deadline: float | None = None  # A reading of `time.monotonic`.
     gate: CheckOptions | None = None
     webhook: Webhook | None = None
+    trace: Path | None = None
 
     def notifying_errors(self) -> contextlib.AbstractContextManager[None]:
         return telling_errors(self.webhook, self.campaign.name)
@@ -69,26 +73,44 @@ class Ending:
             show_run(self.rows, store, output)
 
 
+def trace_file(given: str | os.PathLike[str] | None) -> Path | None:
+    """Return the file of `--trace`, which the process that carries the run out will write."""
+    if given is not None and gateway.get():
+        raise InputError(
+            "--trace cannot follow a run at an ssh:// address, which the host carries out. "
+            "Run the command on the host, or leave --trace out"
+        )
+    return timeline.writable(given)
+
+
 def run(source: CampaignSource, store: Path, **keywords: Any) -> pd.DataFrame:
     """Run a campaign, and return its rows. A job that fails is a row, not an exception.
 
     The keywords are the options of `trtfleet run`, as in `passes=3, deadline="6h"`. Progress shows
     in a notebook or a terminal, and nowhere else.
     """
+    trace = keywords.pop("trace", None)
     options = from_keywords(keywords, RUN_OPTIONS)
     webhook, resume = webhook_of(options.get("--notify")), bool(options.get("--resume"))
     with telling_errors(webhook, Path(source).stem if isinstance(source, str | Path) else "A run"):
         deadline, campaign = deadline_of(options), load_campaign(source, options)
-        request = RunRequest(campaign, store, hosts_of(options), resume, deadline, webhook=webhook)
+        hosts, trace = hosts_of(options), trace_file(trace)
+        request = RunRequest(campaign, store, hosts, resume, deadline, None, webhook, trace)
     with live_progress(log_lines=False) as progress:
         ending = carry_out(request, progress)
     return Store.open(store).measurements(ending.run_id)
 
 
 def carry_out(
-    request: RunRequest, progress: Progress | None = None, detached: Detached | None = None
+    request: RunRequest,
+    progress: Progress | None = None,
+    detached: Detached | None = None,
+    began: float | None = None,
 ) -> Ending:
-    """Measure and end the run. With no `progress`, it shows on standard error."""
+    """Measure and end the run. With no `progress`, it shows on standard error.
+
+    `began` is when the command started, as a reading of `time.monotonic`, for the trace.
+    """
     if ssh := gateway.get():  # The host's detached run is the one that passes through `end_run`.
         return ssh.carry_out(request, progress)
     campaign, hosts, deadline = request.campaign, request.hosts, request.deadline
@@ -97,12 +119,16 @@ def carry_out(
         with live_progress(instead=progress) as shown:
             recheck.recheck(campaign, store, suspects, hosts, shown, deadline, detached)
 
-    with request.notifying_errors():  # A detached run's record has its webhook instead.
+    # A detached run's record has its webhook instead.
+    with request.notifying_errors(), timeline.tracing(request.trace):
+        if began:
+            timeline.add(timeline.COMMAND, "start", "start Python and read the campaign", began)
         with live_progress(instead=progress) as shown:
             run_id = running.run_campaign(
                 campaign, request.store, hosts, shown, request.resume, deadline, detached
             )
-        return end_run(request, run_id, remeasure)
+        with timeline.span(timeline.COMMAND, "end", "read and judge the rows"):
+            return end_run(request, run_id, remeasure)
 
 
 def end_run(

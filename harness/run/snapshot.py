@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agents.cache import Bundle, file_digest
+from harness import trace
 from harness.campaign.campaign import Campaign
 from harness.planning.model import Model
 from harness.planning.resolve import resolve_models
@@ -31,6 +32,7 @@ class Snapshot:
     digests: dict[Path, str] = field(default_factory=dict)
 
     @classmethod
+    @trace.span(trace.COMMAND, "read", "read the models")
     def of(cls, campaign: Campaign) -> Snapshot:
         began = time.time()
         models = resolve_models(campaign)
@@ -55,10 +57,11 @@ class Snapshot:
         return {name: self.copies.get(path, path) for name, path in files.items()}
 
     def hashed(self, files: dict[str, Path]) -> Bundle:
-        if self.copies:
+        if self.copies or not files:
             return Bundle({name: self.digests[path] for name, path in files.items()})
         try:
-            return Bundle.of_files(files)
+            with trace.span(trace.COMMAND, "hash", f"hash {next(iter(files.values())).name}"):
+                return Bundle.of_files(files)
         finally:  # A file that has gone has changed too.
             for path in self.stamps.keys() & files.values():
                 self._require_unchanged(path)
