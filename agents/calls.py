@@ -32,6 +32,7 @@ class Ticket:
     node: str
     device: str | None = None
     leases: bool = False
+    shares_device: bool = False
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
@@ -63,6 +64,7 @@ class _Posting(Caller):
     def __init__(self, ticket: Ticket) -> None:
         super().__init__(ticket.owner)
         self._ticket, self._since, self.leases = ticket, time.time(), ticket.leases
+        self.shares_device = ticket.shares_device
         self._wait: Wait | None = None
         self._posted = False
         self._began = time.monotonic()

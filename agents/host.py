@@ -92,10 +92,7 @@ def describe_host(
     With `briefly`, make do with the description `at_start`, or with a list of the devices.
     """
     cache = Cache()
-    pythons = {**settings.runtimes}
-    pythons.setdefault(OWN_RUNTIME, sys.executable)
-    identity = asdict(settings), code_version()
-    remembered = Remembered(cache, identity, [*pythons.values(), JETPACK_PYTHON])
+    pythons, remembered = _pythons(settings), _remembered(cache, settings)
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(host_lock(wait=False))
@@ -109,6 +106,20 @@ def describe_host(
         host = _probe(cache, settings, pythons)
         remembered.write(host)
     return _with_states(host)
+
+
+def last_description(settings: HostSettings) -> Host | None:
+    """Return what the host's last probe found, unless it has restarted or changed its packages."""
+    return _remembered(Cache(), settings).read()
+
+
+def _pythons(settings: HostSettings) -> dict[str, str]:
+    return {**settings.runtimes, OWN_RUNTIME: settings.runtimes.get(OWN_RUNTIME, sys.executable)}
+
+
+def _remembered(cache: Cache, settings: HostSettings) -> Remembered:
+    identity = asdict(settings), code_version()
+    return Remembered(cache, identity, [*_pythons(settings).values(), JETPACK_PYTHON])
 
 
 def _probe(cache: Cache, settings: HostSettings, pythons: dict[str, str]) -> Host:

@@ -32,6 +32,8 @@ class Caller:
 
     # Whether the cache keeps what is used until the owner releases it, not until this process ends.
     leases = False
+    # Whether its step times nothing, and may run on a device beside others of that kind.
+    shares_device = False
 
     def __init__(self, owner: Owner | None = None) -> None:
         self.owner = owner or replace(Owner.of(os.getpid()), id=f"{_PROCESS}-{os.getpid()}")
@@ -141,7 +143,9 @@ def host_lock(alone: bool = False, wait: bool = True) -> contextlib.AbstractCont
 
 
 def device_lock(identity: str) -> contextlib.AbstractContextManager[int]:
-    return locked(_path(identity), what=f"the device {identity}", everyone=True)
+    """Take a device alone, or beside other untimed steps if the caller says that it may share."""
+    shared = current_caller().shares_device
+    return locked(_path(identity), shared, what=f"the device {identity}", everyone=True)
 
 
 def host_is_taken() -> bool:
@@ -150,7 +154,7 @@ def host_is_taken() -> bool:
 
 
 def device_is_taken(identity: str) -> bool:
-    return is_held(_path(identity))
+    return is_held(_path(identity)) or bool(holders(_path(identity)))
 
 
 def _path(name: str) -> Path:

@@ -12,8 +12,10 @@ class Backend:
     name: str
     title: str
     kinds: tuple[str, ...] = ()  # The kinds of device that it runs on.
-    # It builds an engine file, with optimization profiles and with kernels picked by timing.
+    # It builds an engine file, with optimization profiles.
     builds_engines: bool = False
+    # Its builder picks kernels by timing them on the device. See `builds_by_timing`.
+    times_kernels: bool = False
     has_trtexec: bool = False  # trtexec can build and time what it runs.
     # A layer is an ONNX node, or a fused operator that does not name the nodes in it.
     layers_are_operators: bool = False
@@ -27,6 +29,7 @@ TENSORRT = Backend(
     "TensorRT",
     ("gpu", "dla"),
     builds_engines=True,
+    times_kernels=True,
     has_trtexec=True,
     oldest=(8, 5),  # Earlier ones build, but cannot be run by tensor names.
 )
@@ -50,6 +53,11 @@ def backend_of(name: str | None) -> Backend:
 def backends_for(kind: str | None) -> list[Backend]:
     """Return the backends for a kind of device, best first. An unknown kind may take any."""
     return [backend for backend in BACKENDS.values() if kind is None or kind in backend.kinds]
+
+
+def builds_by_timing(name: str, version: str | None) -> bool:
+    """Tell whether a build needs its device to itself. TensorRT-RTX's builder times nothing."""
+    return backend_of(name).times_kernels and not is_rtx(version)
 
 
 def is_rtx(version: str | None) -> bool:

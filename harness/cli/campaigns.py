@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -73,35 +75,48 @@ def run(
     output: o.Output = Format.TABLE,
 ) -> None:
     """Build, check and time a campaign or some models. Flags overrule the campaign."""
-    from harness.campaign.flags import load_campaign
-    from harness.run import commands
-    from harness.run.notify import telling_errors, webhook_of
-    from harness.run.request import RunRequest, carry_out, trace_file
-    from harness.trace import process_start
-    from results.check.options import CheckOptions
-    from results.check.views import ci_files_guard
+    with contextlib.nullcontext() if detach else _starting_early(options):
+        from harness.campaign.flags import load_campaign
+        from harness.run import commands
+        from harness.run.notify import telling_errors, webhook_of
+        from harness.run.request import RunRequest, carry_out, trace_file
+        from harness.trace import process_start
+        from results.check.options import CheckOptions
+        from results.check.views import ci_files_guard
 
-    if not check and any((baseline, candidate, threshold, strict, junit, summary)):
-        raise InputError(
-            "--baseline, --candidate, --threshold, --strict, --junit and --summary need --check"
-        )
-    gate = CheckOptions(baseline, candidate, threshold, strict, junit, summary)
-    with ci_files_guard(gate):
-        webhook = webhook_of(options.get("--notify"))
-        with telling_errors(webhook, target[0].stem):  # The campaign has no name yet.
-            deadline = commands.deadline_of(options)
-            campaign, hosts = load_campaign(target, options), _hosts(options)
-            gate.require_baseline_run(store)
-            trace = trace_file(trace)
-        resume, judged = "--resume" in options, gate if check else None
-        request = RunRequest(campaign, store, hosts, resume, deadline, judged, webhook, trace)
-        if detach:
-            from harness.detached.submit import submit
+        if not check and any((baseline, candidate, threshold, strict, junit, summary)):
+            raise InputError(
+                "--baseline, --candidate, --threshold, --strict, --junit and --summary need --check"
+            )
+        gate = CheckOptions(baseline, candidate, threshold, strict, junit, summary)
+        with ci_files_guard(gate):
+            webhook = webhook_of(options.get("--notify"))
+            with telling_errors(webhook, target[0].stem):  # The campaign has no name yet.
+                deadline = commands.deadline_of(options)
+                campaign, hosts = load_campaign(target, options), _hosts(options)
+                gate.require_baseline_run(store)
+                trace = trace_file(trace)
+            resume, judged = "--resume" in options, gate if check else None
+            request = RunRequest(campaign, store, hosts, resume, deadline, judged, webhook, trace)
+            if detach:
+                from harness.detached.submit import submit
 
-            return print(submit(request))
-        ending = carry_out(request, began=process_start() if trace else None)
-        ending.show(store, output)
+                return print(submit(request))
+            ending = carry_out(request, began=process_start() if trace else None)
+            ending.show(store, output)
     raise typer.Exit(ending.exit_status)
+
+
+def _starting_early(options: Options) -> contextlib.AbstractContextManager[None]:
+    """Have Ray start while this process imports what a run needs, if it has that still to do."""
+    from harness.cluster.early import starting_early
+    from harness.ssh.gateway import gateway
+
+    if "pandas" not in sys.modules and not gateway.get():
+        with contextlib.suppress(InputError):  # The run reports it, to its webhook too.
+            pythons = o.runtime_pythons(options.get("--runtime"))
+            return starting_early(options.get("--address"), pythons)
+    return contextlib.nullcontext()
 
 
 def _hosts(options: Options) -> Where:

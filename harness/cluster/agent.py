@@ -37,21 +37,24 @@ class _StillQueued(Exception):
 
 
 class Agent:
-    """The submitter's handle on one host."""
+    """The submitter's handle on one host. With `same_cache`, the host reads the submitter's."""
 
-    def __init__(self, node: RayNode, watch: ClusterWatch) -> None:
-        self.node, self._watch = node, watch
+    def __init__(self, node: RayNode, watch: ClusterWatch, cores: int, same_cache: bool) -> None:
+        self.node, self._watch, self.cores = node, watch, cores
+        self._has_everything = same_cache
         self._delivered: set[str] = set()
         self._link = asyncio.Lock()
         self._placed: dict[object, Any] = {}
         # The dispatcher keeps the deadline, so this caller only warns.
         self._caller = Caller(current_caller().owner)
         self._gpus = gpus_to_claim(node)
-        self._waits: dict[str | None, Wait] = {}
+        # By ticket: the id of the call's device, if it has one, and what the call waits for.
+        self._waits: dict[str, tuple[str | None, Wait]] = {}
 
     def wait_of(self, device: Device | None) -> Wait | None:
         """Return what keeps the device's step from running, or with None, the host's files."""
-        return self._waits.get(device.id if device else None)
+        key = device.id if device else None
+        return next((wait for taken, wait in self._waits.values() if taken == key), None)
 
     async def call(
         self,
@@ -60,8 +63,9 @@ class Agent:
         rejoin_s: float,
         device: Device | None = None,
         memory_bytes: int = 0,
+        share: float = 1,
     ) -> Any:
-        """Run a task on this host, alone on `device` if one is named. Faults raise StepError.
+        """Run a task on this host, with its `share` of any `device`. Faults raise StepError.
 
         Someone else's Ray chooses which GPUs a task gets, so it is asked for one more each time,
         until the device is among them.
@@ -71,7 +75,9 @@ class Agent:
             gpus = 1 if device.uuid else self._gpus
         while True:
             try:
-                return await self._call(task, arguments, rejoin_s, device, memory_bytes, gpus)
+                return await self._call(
+                    task, arguments, rejoin_s, device, memory_bytes, gpus, share
+                )
             except OtherGpus:
                 gpus += 1
             except _StillQueued:  # The device may be free by now, although so many are not.
@@ -85,20 +91,21 @@ class Agent:
         device: Device | None,
         memory_bytes: int,
         gpus: int,
+        share: float,
     ) -> Any:
         resources = {self.node.resource: TOKEN_SHARE}
         # A node that trtfleet did not start offers no devices; there, file locks do the queueing.
         if device and device_resource(device) in self.node.resources:
-            resources[device_resource(device)] = 1
+            resources[device_resource(device)] = share
         self._require_present(resources, rejoin_s)
         # More than the host has means all of it: Ray would wait for a larger host.
         memory = min(memory_bytes, self.node.memory_bytes) or None
-        placement = task, *resources, memory, gpus
+        placement = task, *resources.items(), memory, gpus
         if placement not in self._placed:  # Ray checks options at a sixth of a call's cost.
             options = {"resources": resources, "memory": memory, "num_gpus": gpus}
             self._placed[placement] = task.options(**options)
         taken = device_resource(device) if device else None
-        ticket = Ticket(self._caller.owner, self.node.resource, taken, leases=True)
+        ticket = Ticket(self._caller.owner, self.node.resource, taken, True, share < 1)
         wanted = device.uuid if device and 0 < gpus < self._gpus else None
         _called.add(self.node.resource)
         reference = self._placed[placement].remote(*arguments, ticket=ticket, gpu=wanted)
@@ -121,7 +128,7 @@ class Agent:
         finally:
             following.add_done_callback(_ignore)
             following.cancel()
-            self._waits.pop(device.id if device else None, None)
+            self._waits.pop(ticket.id, None)
             if not result.done():
                 # Whatever the task still returns is not awaited, so it cannot become a row.
                 result.add_done_callback(_ignore)
@@ -141,7 +148,9 @@ class Agent:
                 wait = on_host(own.wait, self.node.name)
             elif device and not started:
                 steps = [notice for notice in others if notice.device]
-                if same := tuple(n.holder for n in steps if n.device == ticket.device):
+                same = tuple(n.holder for n in steps if n.device == ticket.device)
+                # The command's own steps on the device are those that share it with this one.
+                if any(holder.owner.id != ticket.owner.id for holder in same):
                     wait = Wait(device.id, same)
                 elif gpus and not steps:
                     wait = Wait(f"{device.id}, until the Ray cluster's other jobs free enough GPUs")
@@ -149,9 +158,9 @@ class Agent:
                     what = "GPUs" if gpus else "memory for a build" if builds else "a Ray worker"
                     holders = tuple(n.holder for n in steps if gpus or builds)
                     wait = Wait(f"{what} on {self.node.name}", holders)
-            self._waits.pop(key, None)
+            self._waits.pop(ticket.id, None)
             if wait:
-                self._waits[key] = wait
+                self._waits[ticket.id] = key, wait
                 if wait.holders or own or slow:
                     self._caller.waiting(wait)
             if gpus > 1 and slow and not started and device and device.uuid:
@@ -174,7 +183,7 @@ class Agent:
 
     async def deliver(self, cache: Cache, bundles: Sequence[Bundle], rejoin_s: float) -> None:
         """Make sure that the host holds these bundles, intact. Each travels at most once."""
-        if self._delivered.issuperset(bundle.digest for bundle in bundles):
+        if self._has_everything or self._delivered.issuperset(bundle.digest for bundle in bundles):
             return
         async with self._link:
             unsure = {b.digest: b for b in bundles if b.digest not in self._delivered}
@@ -189,6 +198,7 @@ class Agent:
             self._delivered.update(unsure)
 
     def doubt_files(self) -> None:
+        self._has_everything = False
         self._delivered.clear()
 
     async def _send(self, cache: Cache, bundle: Bundle, rejoin_s: float) -> None:

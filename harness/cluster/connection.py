@@ -8,7 +8,6 @@ import logging
 import os
 import signal
 import sys
-import tempfile
 import threading
 import time
 from collections import Counter
@@ -20,9 +19,10 @@ from agents.holders import Wait
 from agents.host import code_version
 from agents.locks import current_caller
 from harness import trace
+from harness.cluster.early import head_at
 from harness.cluster.listening import confine_self
 from harness.cluster.network import is_own
-from harness.cluster.preflight import REINSTALL, reach_head
+from harness.cluster.preflight import REINSTALL
 from harness.cluster.settings import QUIET, TOKEN_SHARE, version_named_in
 from harness.cluster.waits import SLOW_S, on_host
 from harness.errors import ClusterError
@@ -67,26 +67,26 @@ def _as_driver(address: str, node_address: str) -> Iterator[ClusterWatch]:
     if ray.is_initialized():
         raise ClusterError("this process is a Ray driver already. Call ray.shutdown() first")
     on_terminate, on_exception = signal.getsignal(signal.SIGTERM), sys.excepthook
-    # Ray puts the working folder and the script's on its workers' path, before our packages.
-    script, began = sys.argv[0], time.monotonic()
-    with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty):
-        sys.argv[0] = f"{empty}/driver"
-        try:
-            # Ray keeps the mode and the token of the last cluster that this process joined.
-            Config.initialize("")
-            AuthenticationTokenLoader.instance().reset_cache()
-            ray.init(
-                address,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-                _node_ip_address=node_address,
-            )
-        except Exception as error:  # Ray raises anything from ConnectionError to AssertionError.
-            raise ClusterError(f"cannot join Ray at {address}: {error}") from None
-        finally:
-            sys.argv[0], sys.excepthook = script, on_exception
-            if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGTERM, on_terminate)
+    # Else Ray puts the working folder and the script's on its workers' path, before our packages.
+    job, began = ray.job_config.JobConfig(), time.monotonic()
+    job._runtime_env_has_working_dir = lambda: True
+    try:
+        # Ray keeps the mode and the token of the last cluster that this process joined.
+        Config.initialize("")
+        AuthenticationTokenLoader.instance().reset_cache()
+        ray.init(
+            address,
+            job_config=job,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+            _node_ip_address=node_address,
+        )
+    except Exception as error:  # Ray raises anything from ConnectionError to AssertionError.
+        raise ClusterError(f"cannot join Ray at {address}: {error}") from None
+    finally:
+        sys.excepthook = on_exception
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)
     confine_self(node_address)
     watch = ClusterWatch()
     trace.add(trace.RAY, "ray", "join Ray", began)
@@ -118,8 +118,7 @@ def _news_as_warnings() -> Iterator[None]:
 
 @contextlib.contextmanager
 def joined(address: str) -> Iterator[ClusterWatch]:
-    with trace.span(trace.RAY, "ray", "reach the head"):
-        head = reach_head(address)
+    head = head_at(address)
     own = [ip for ip, _ in head.nodes if is_own(ip)]
     if not own:
         raise ClusterError(

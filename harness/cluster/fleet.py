@@ -13,6 +13,8 @@ from agents.host import HostSettings, describe_host
 from agents.locks import host_lock
 from harness import trace
 from harness.cluster.connection import connected, describe_hosts, driver_environment, joined
+from harness.cluster.early import early_ray
+from harness.cluster.network import is_own
 from harness.cluster.nodes import PrivateRay
 from harness.cluster.settings import LOOPBACK
 from harness.cluster.waits import seconds_left
@@ -90,11 +92,23 @@ class Fleet:
         absent = [device.id for host in self.hosts for device in host.devices if device.absent]
         return absent if self.hosts else ["a first agent"]
 
+    @property
+    def is_private(self) -> bool:
+        """Whether the one host is this machine, with the submitter's own cache."""
+        return self._private is not None
+
+    def own_hosts(self) -> set[str]:
+        """Return the names of the hosts that are this machine."""
+        if self._watch is None or self._private:
+            return set(self._present)
+        return {name for name, node in self._nodes.items() if is_own(node.address)}
+
     def start(self) -> None:
         """Begin to start the private Ray, if one is needed, and return at once."""
         if self._watch is None and self._private is None:
+            host = self._present[self._settings.name]
             with host_lock():  # Ray's start would disturb a step that has the host to itself.
-                self._private = PrivateRay(self._present[self._settings.name], self._settings)
+                self._private = early_ray(host, self._settings) or PrivateRay(host, self._settings)
             self._stack.callback(self._private.close)
             self._stack.enter_context(driver_environment(self._private.environment))
 

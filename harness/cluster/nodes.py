@@ -15,6 +15,7 @@ import psutil
 
 from agents.host import HostSettings
 from harness import trace
+from harness.cluster import PRIVATE
 from harness.cluster.network import port_arguments
 from harness.cluster.settings import (
     LOOPBACK,
@@ -96,11 +97,16 @@ class PrivateRay:
             "RAY_USE_TLS": "0",
         }
         self._began = time.monotonic()
-        arguments = [*node_arguments(host, LOOPBACK), *port_arguments(None)]
+        self._serves = node_arguments(host, LOOPBACK), settings
+        arguments = [*self._serves[0], *port_arguments(None)]
         self._node = KeptNode(
             lambda folder: [*head_arguments(0), f"--temp-dir={folder}", *arguments],
-            {**self.environment, **settings.environment()},
+            {**self.environment, **settings.environment(), PRIVATE: "1"},
         )
+
+    def serves(self, host: Host, settings: HostSettings) -> bool:
+        """Tell whether this Ray is the one that would be started for that host."""
+        return self._serves == (node_arguments(host, LOOPBACK), settings)
 
     def address(self) -> str:
         announced = self._node.folder / "ray_current_cluster"
@@ -110,7 +116,7 @@ class PrivateRay:
                 ready = time.monotonic() - max(0, time.time() - announced.stat().st_mtime)
                 trace.add(trace.RAY, "ray", "start Ray", self._began, max(ready, self._began))
                 return address
-            time.sleep(0.03)
+            time.sleep(0.01)
         raise ClusterError(f"Ray did not start on loopback. It said:\n{self._node.last_words()}")
 
     @trace.span(trace.RAY, "ray", "stop Ray")

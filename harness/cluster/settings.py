@@ -81,6 +81,8 @@ def node_environment(home: Path) -> dict[str, str]:
         # Ray would kill its own worker for the memory that a build takes, and hide the cause.
         "RAY_memory_monitor_refresh_ms": "0",
         "RAY_worker_niceness": "0",  # Our workers would inherit Ray's 15, and be timed at it.
+        # A run keeps its idle workers, as a new one would start beside a step that is timed.
+        "RAY_idle_worker_killing_time_threshold_ms": str(7 * 86400 * 1000),
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     }
 

@@ -27,6 +27,7 @@ class RayNode:
     resources: frozenset[str]
     memory_bytes: int
     ours: bool
+    address: str = ""
 
 
 def all_nodes() -> list[dict[str, Any]]:
@@ -52,7 +53,9 @@ def _live_nodes() -> list[RayNode]:
                 host_resource(name) if name else f"node:{address}"
             )
             label, memory = name or node["NodeManagerHostname"], int(resources.get("memory", 0))
-            nodes.append(RayNode(label, resource, frozenset(resources), memory, ours=bool(name)))
+            nodes.append(
+                RayNode(label, resource, frozenset(resources), memory, bool(name), address)
+            )
     return nodes
 
 

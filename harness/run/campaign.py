@@ -20,7 +20,8 @@ from harness.cluster.waits import keeping, name_run
 from harness.errors import ClusterError, HeadLost, RunEnded
 from harness.planning.jobs import PlannedJob, plan_jobs
 from harness.run.files import JobFiles
-from harness.run.job_run import JobRun, Record, prepare_jobs, split_settled
+from harness.run.job_run import JobRun, Record, split_settled
+from harness.run.preparation import Preparation, hash_ahead
 from harness.run.prepare import Preparer
 from harness.run.progress import Progress
 from harness.run.recorder import RunRecorder, close_run, latest_run
@@ -29,6 +30,9 @@ from harness.ssh.gateway import gateway
 from results.store import Store
 
 log = logging.getLogger("trtfleet")
+
+# If preparing takes longer than this, Ray is joined meanwhile.
+_JOIN_AFTER_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -66,10 +70,12 @@ def run_campaign(
         stack.enter_context(keeping(deadline))
         if where.wait_s and not detached:
             snapshot = snapshot.copied_to(stack.enter_context(cache.staging()))
-        fleet = stack.enter_context(open_fleet(where))
         preparer = stack.enter_context(
             contextlib.closing(Preparer(cache, progress.announce, deadline, snapshot))
         )
+        hash_ahead(models, preparer)
+        fleet = stack.enter_context(open_fleet(where))
+        snapshot.require_unchanged()
         with trace.span(trace.COMMAND, "plan"):
             jobs = plan_jobs(campaign, models, fleet.hosts)
         store = (Store.open if resume else Store.create)(store_path.absolute())
@@ -100,11 +106,9 @@ def run_campaign(
             record(settled)
             if runnable:
                 fleet.start()
-            work = prepare_jobs(runnable, preparer, record)
-            preparer.close()
-            if work:
-                progress.announce("Starting Ray's workers")
-                dispatch_work(work, fleet, cache, record, progress, deadline)
+                own_hosts = fleet.own_hosts()
+                with Preparation(runnable, preparer, own_hosts, progress, deadline) as coming:
+                    _dispatch_when_ready(coming, fleet, cache, record, progress, deadline)
         except (RunEnded, ClusterError) as ending:
             if detached and isinstance(ending, HeadLost):
                 raise
@@ -129,6 +133,26 @@ def run_campaign(
     return recorder.run_id
 
 
+def _dispatch_when_ready(
+    coming: Preparation,
+    fleet: Fleet,
+    cache: Cache,
+    record: Record,
+    progress: Progress,
+    deadline: float | None,
+) -> None:
+    """Dispatch from when the first job can start. The others join as they get their files."""
+    if not coming.wait_for_work(_JOIN_AFTER_S):
+        fleet.connect()
+        coming.wait_for_work()
+    work, failed = coming.take()
+    record(failed)
+    if work or coming.awaited:
+        coming.leave_the_display()
+        progress.announce("Starting Ray's workers")
+        dispatch_work(work, fleet, cache, record, progress, deadline, coming)
+
+
 def dispatch_work(
     work: dict[PlannedJob, JobFiles],
     fleet: Fleet,
@@ -136,15 +160,20 @@ def dispatch_work(
     record: Record,
     progress: Progress,
     deadline: float | None,
+    coming: Preparation | None = None,
 ) -> None:
-    """Run the prepared jobs on the fleet's agents, and pass each finished one to `record`."""
+    """Run the prepared jobs and any `coming` ones, and pass each finished one to `record`."""
     watch, nodes = fleet.connect()
     # Only now: these import Ray, which reads its settings as it is imported.
     from harness.cluster.agent import Agent
     from harness.run.dispatch import Dispatcher
 
-    agents = {name: Agent(node, watch) for name, node in nodes.items()}
-    _run_to_end(Dispatcher(work, agents, cache, record, progress).run(watch, deadline))
+    cores = {d.host: d.threads for host in fleet.hosts for d in host.devices if d.kind == "cpu"}
+    agents = {
+        name: Agent(node, watch, cores.get(name) or 1, fleet.is_private)
+        for name, node in nodes.items()
+    }
+    _run_to_end(Dispatcher(work, agents, cache, record, progress, coming).run(watch, deadline))
 
 
 def _run_to_end(dispatching: Coroutine[Any, Any, None]) -> None:

@@ -10,11 +10,14 @@ from collections.abc import Sequence
 from agents import tasks
 from agents.cache import Cache
 from agents.calls import Reply
-from agents.sequence import RETRIES, Group, Step, attempt, give_up
+from agents.sequence import JOBS_IN_TURN, RETRIES, Group, Step, attempt, give_up
 from agents.worker.contract import Fault, Outcome, StepError, StepName
 from harness import trace
 from harness.cluster.agent import Agent, HostGone
 from harness.run.job_run import JobRun
+from harness.run.room import working_memory
+from harness.run.turns import Turns
+from inventory.backends import builds_by_timing
 from inventory.devices import Device
 
 _RETRY_PAUSE_S = 1.0
@@ -23,22 +26,25 @@ _CALL_S = 0.02  # A call that takes longer to start has waited for something.
 
 
 class DeviceRunner:
-    """Gives a device to one step at a time, and takes it out of the run if it keeps failing."""
+    """Runs a device's steps in turn, and takes it out of the run if it keeps failing.
 
-    def __init__(self, device: Device, agent: Agent, cache: Cache) -> None:
+    Up to `width` steps that time nothing run side by side.
+    """
+
+    def __init__(self, device: Device, agent: Agent, cache: Cache, width: int = 1) -> None:
         self.device, self.agent, self._cache = device, agent, cache
         self.jobs = 0
-        self._step: str | None = None
+        self._steps: list[str] = []
         self.out_of_service: Outcome | None = None
-        # First come, first served: the device's jobs take turns, so that drift hits all alike.
-        self._turn = asyncio.Lock()
+        self.width, self._turns = width, Turns(width)
         self._failures: set[object] = set()
 
     @property
     def activity(self) -> str:
         """Say what the device is doing, or what it waits for."""
-        wait = self.agent.wait_of(self.device if self._step else None)
-        return str(wait or self._step or "waiting")
+        wait = self.agent.wait_of(self.device if self._steps else None)
+        more = f", and {len(self._steps) - 1} more" if len(self._steps) > 1 else ""
+        return str(wait or (self._steps[0] + more if self._steps else "waiting"))
 
     async def measure(self, runs: Sequence[JobRun]) -> None:
         """Run jobs that are timed together, until each case has its passes or its verdict."""
@@ -65,38 +71,48 @@ class DeviceRunner:
             return ended.value
 
     async def _run_step(self, runs: Sequence[JobRun], step: Step) -> Outcome:
-        job, files, place = runs[0].job, runs[0].files, runs[0].place
-        assert files and place
-        spec, building = job.model.spec, step.name == StepName.BUILD
         bundles = [bundle for run in runs if run.files for bundle in run.files.bundles()]
+        shared = self.width > 1 and _can_share(step)
         try:
             if not self.out_of_service:  # Files travel while another job has the device.
-                await self.agent.deliver(self._cache, bundles, spec.timeouts.rejoin_s)
-            async with self._turn:
-                if self.out_of_service:
-                    return self.out_of_service
-                self._step = f"{spec.name} {job.precision} {job.profiles[0].name}: {step.label}"
-                sent, reply = time.monotonic(), None
-                try:
-                    reply = await self.agent.call(
-                        tasks.run_step,
-                        step.name,
-                        step.job,
-                        place.runtime.python,
-                        spec.timeouts.build_s if building else spec.timeouts.step_s,
-                        rejoin_s=spec.timeouts.rejoin_s,
-                        device=self.device,
-                        memory_bytes=_build_memory(files.graph_bytes) if building else 0,
-                    )
-                    return reply.value
-                finally:
-                    self._trace(step, self._step, sent, reply)
-                    self._step = None
+                rejoin_s = runs[0].job.model.spec.timeouts.rejoin_s
+                await self.agent.deliver(self._cache, bundles, rejoin_s)
+            outcome = await self._in_turn(runs[0], step, shared)
+            if shared and self.device.kind != "cpu" and _may_be_crowded(outcome):
+                runs[0].found.log.append(f"=== {step.label} failed on a shared GPU; now alone\n")
+                outcome = await self._in_turn(runs[0], step, shared=False)
         except StepError as error:
             outcome = Outcome(error=error.reason, fault=error.fault)
             if isinstance(error, HostGone):
                 self.out_of_service = outcome
-            return outcome
+        return outcome
+
+    async def _in_turn(self, run: JobRun, step: Step, shared: bool) -> Outcome:
+        job, files, place = run.job, run.files, run.place
+        assert files and place
+        spec, building = job.model.spec, step.name == StepName.BUILD
+        label = f"{spec.name} {job.precision} {job.profiles[0].name}: {step.label}"
+        async with self._turns.take(shared):
+            if self.out_of_service:
+                return self.out_of_service
+            self._steps.append(label)
+            sent, reply = time.monotonic(), None
+            try:
+                reply = await self.agent.call(
+                    tasks.run_step,
+                    step.name,
+                    step.job,
+                    place.runtime.python,
+                    spec.timeouts.build_s if building else spec.timeouts.step_s,
+                    rejoin_s=spec.timeouts.rejoin_s,
+                    device=self.device,
+                    memory_bytes=working_memory(files.graph_bytes) if building or shared else 0,
+                    share=1 / JOBS_IN_TURN if shared else 1,
+                )
+                return reply.value
+            finally:
+                self._trace(step, label, sent, reply)
+                self._steps.remove(label)
 
     def _trace(self, step: Step, label: str, sent: float, reply: Reply | None) -> None:
         """Record the step, and apart from it the time that it was queued or locked out."""
@@ -125,6 +141,18 @@ class DeviceRunner:
             self.out_of_service = Outcome(error=reason, fault=Fault.DEVICE)
 
 
-def _build_memory(model_bytes: int) -> int:
-    """Estimate a build's memory: a builder holds the graph, the network and the engine at once."""
-    return 2 * 2**30 + 4 * model_bytes
+def _can_share(step: Step) -> bool:
+    """Tell whether the step times nothing, and gains from running beside others.
+
+    On a GPU a check is mostly the CPU's work, as TensorRT-RTX compiles its kernels then.
+    """
+    recipe = step.job.recipe
+    if step.name == StepName.BUILD:
+        return not builds_by_timing(recipe.backend, recipe.backend_version)
+    return step.name == StepName.CHECK and step.job.target.kind == "gpu"
+
+
+def _may_be_crowded(outcome: Outcome) -> bool:
+    """Tell whether others on the GPU may be the cause: lack of its memory shows in many ways."""
+    unrelated = (None, Fault.UNSUPPORTED, Fault.TIMEOUT, Fault.FILES, Fault.DISK, Fault.LOST)
+    return bool(outcome.case_errors) or outcome.fault not in unrelated

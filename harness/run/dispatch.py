@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import bisect
 import contextlib
 import contextvars
 import math
@@ -23,11 +24,14 @@ from harness.planning.jobs import PlannedJob, timed_together
 from harness.run.device import DeviceRunner
 from harness.run.files import JobFiles
 from harness.run.job_run import JobRun, Record, to_try_alone
+from harness.run.preparation import Preparation
 from harness.run.progress import DeviceProgress, Progress
+from harness.run.room import steps_at_once
 from harness.run.time_left import QueueClock
 from inventory.backends import backend_of
 
 _TICK_S = 0.5
+_ARRIVAL_S = 0.05
 _WARM_UP_S = 40
 
 # The ids of devices that are alike, so that any one of them may take a job.
@@ -35,7 +39,10 @@ Peers = tuple[str, ...]
 
 
 class Dispatcher:
-    """Queues the jobs, hands them to their devices, and passes finished ones to `record`."""
+    """Queues the jobs, hands them to their devices, and passes finished ones to `record`.
+
+    The jobs of `work` have their files. Those that are `coming` are queued as they get theirs.
+    """
 
     def __init__(
         self,
@@ -44,52 +51,64 @@ class Dispatcher:
         cache: Cache,
         record: Record,
         progress: Progress,
+        coming: Preparation | None = None,
     ) -> None:
-        self._record, self._progress = record, progress
-        devices = {place.device.id: place.device for job in work for place in job.places}
-        self._runners = {
-            i: DeviceRunner(device, agents[device.host], cache) for i, device in devices.items()
-        }
+        self._record, self._progress, self._coming = record, progress, coming
+        self._awaited = coming.awaited if coming else {}
+        sizes = {job: files.graph_bytes for job, files in work.items()} | self._awaited
+        devices = {place.device.id: place.device for job in sizes for place in job.places}
+        on_host = Counter(device.host for device in devices.values())
+        jobs_of = Counter(place.device.id for job in sizes for place in job.places)
+        self._runners: dict[str, DeviceRunner] = {}
+        for i, device in devices.items():
+            agent, count = agents[device.host], on_host[device.host]
+            alone = device.shares_module or not agent.node.ours
+            width = 1 if alone else min(jobs_of[i], steps_at_once(agent.cores, count))
+            self._runners[i] = DeviceRunner(device, agent, cache, width)
         # Of jobs that are timed together only the first is queued. Its device runs all their steps.
-        self._companions = {
-            first: [JobRun(j, work[j], j.places[0]) for j in rest]
-            for first, *rest in timed_together(work)
-        }
+        self._companions: dict[PlannedJob, list[JobRun]] = {}
         self._costs = {
-            job: _cost(job, work[job]) * (1 + len(rest)) for job, rest in self._companions.items()
+            first: _cost(first, sizes[first]) * (1 + len(rest))
+            for first, *rest in timed_together(sizes)
         }
         # A queue for each set of devices that share work, longest job first.
-        self._queues: dict[Peers, deque[JobRun]] = {}
-        for job in sorted(self._costs, key=self._costs.__getitem__, reverse=True):
-            self._queues.setdefault(_peers(job), deque()).append(JobRun(job, work[job]))
+        self._queues: dict[Peers, deque[JobRun]] = {_peers(job): deque() for job in self._costs}
+        self._enqueue(work)
+        # The tasks that serve the devices, and with None, the one that takes in the coming jobs.
+        self._serving: dict[asyncio.Task[None], DeviceRunner | None] = {}
         self._active: dict[int, JobRun] = {}
         self._finished: list[JobRun] = []
         self._done = Counter[str]()
         self._lost_a_job = False
         self._clocks = {
-            peers: QueueClock({run.job: self._costs[run.job] for run in queue})
-            for peers, queue in self._queues.items()
+            peers: QueueClock({j: cost for j, cost in self._costs.items() if _peers(j) == peers})
+            for peers in self._queues
         }
 
     async def run(self, watch: ClusterWatch, deadline: float | None) -> None:
         """Run every job. Raise RunEnded at the deadline, or when the head is gone."""
-        apart = {device_resource(runner.device): runner.agent for runner in self._runners.values()}
-        sharing = Counter(apart.values())
-        # One more than there are devices, for the files.
+        sharing = Counter[Agent]()
+        for runner in {device_resource(r.device): r for r in self._runners.values()}.values():
+            sharing[runner.agent] += runner.width
+        # One more than there are steps at once, for the files.
         warming = [a.warm_up(n + 1) for a, n in sharing.items() if n > 1]
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*warming), _WARM_UP_S)
         self._progress.announce("Measuring")
-        counted, serving = time.monotonic(), set[asyncio.Task[None]]()
+        counted, serving = time.monotonic(), self._serving
         # Rows are written in batches and off this thread, so that no device waits for the disk.
         writer = ThreadPoolExecutor(1)
         try:
+            if self._coming:
+                serving[asyncio.create_task(self._take_in(self._coming))] = None
             while serving or any(self._queues.values()):
-                serving = serving or self._start_serving()
-                finished, serving = await asyncio.wait(
+                if not serving:
+                    self._start_serving()
+                finished, _ = await asyncio.wait(
                     serving, timeout=_TICK_S, return_when=asyncio.FIRST_EXCEPTION
                 )
                 for task in finished:
+                    del serving[task]
                     task.result()
                 if self._finished:
                     batch, self._finished = self._finished, []
@@ -113,10 +132,39 @@ class Dispatcher:
             writer.shutdown()
             self._record(self._finished)
 
-    def _start_serving(self) -> set[asyncio.Task[None]]:
+    def _enqueue(self, work: Mapping[PlannedJob, JobFiles]) -> None:
+        def order(run: JobRun) -> float:
+            return -self._costs.get(run.job, math.inf)
+
+        for first, *rest in timed_together(work):
+            self._companions[first] = [JobRun(job, work[job], job.places[0]) for job in rest]
+            bisect.insort(self._queues[_peers(first)], JobRun(first, work[first]), key=order)
+
+    async def _take_in(self, coming: Preparation) -> None:
+        """Queue each job as it gets its files. At the end, start the devices that were held."""
+        self._start_serving()
+        while coming.awaited or not coming.ended:
+            await asyncio.sleep(_ARRIVAL_S)
+            ready, failed = coming.take()
+            self._finished += failed
+            for run in (run for run in failed if run.job in self._costs):
+                self._clocks[_peers(run.job)].finish(run.job, measured=False)
+            if ready:
+                self._enqueue(ready)
+                self._start_serving()
+        self._start_serving()
+
+    def _start_serving(self) -> None:
+        """Bring each device that may work up to its number of jobs in turn."""
+        busy = Counter(runner for task, runner in self._serving.items() if not task.done())
+        free = [runner for runner in self._runners.values() if not self._is_held(runner)]
         # Device by device within each round, so that like devices split a short queue evenly.
-        rounds = [runner for _ in range(JOBS_IN_TURN) for runner in self._runners.values()]
-        return {asyncio.create_task(self._serve(runner)) for runner in rounds}
+        for turn in range(JOBS_IN_TURN):
+            for runner in (runner for runner in free if busy[runner] <= turn):
+                self._serving[asyncio.create_task(self._serve(runner))] = runner
+
+    def _is_held(self, runner: DeviceRunner) -> bool:
+        return bool(self._coming and self._coming.holds_back(runner.device))
 
     async def _serve(self, runner: DeviceRunner) -> None:
         queues = {ids: queue for ids, queue in self._queues.items() if runner.device.id in ids}
@@ -169,8 +217,11 @@ class Dispatcher:
     def _report(self, elapsed: float) -> None:
         """Tell the progress. `elapsed` is the time since the last report."""
         waiting = Counter[str]()
+        unprepared = Counter[Peers]()
+        for job in filter(self._costs.__contains__, self._awaited):
+            unprepared[_peers(job)] += len(job.measurements)
         for peers, queue in self._queues.items():
-            count = sum(len(run.job.measurements) for run in queue)
+            count = unprepared[peers] + sum(len(run.job.measurements) for run in queue)
             waiting.update(dict.fromkeys(peers, math.ceil(count / len(peers))))
         for run in self._active.values():
             assert run.place
@@ -186,7 +237,11 @@ class Dispatcher:
                 left[i] = None if own is None or seconds is None else own + seconds / sharing
         devices = [
             DeviceProgress(
-                i, self._done[i], self._done[i] + waiting[i], _activity(runner, waiting[i]), left[i]
+                i,
+                self._done[i],
+                self._done[i] + waiting[i],
+                self._activity(runner, waiting[i]),
+                left[i],
             )
             for i, runner in self._runners.items()
         ]
@@ -194,18 +249,21 @@ class Dispatcher:
         known = [seconds for seconds in left.values() if seconds is not None]
         self._progress.update(devices, max(known) if len(known) == len(left) else None)
 
+    def _activity(self, runner: DeviceRunner, waiting: int) -> str:
+        if runner.out_of_service:
+            return "out of the run"
+        if waiting and self._awaited and not runner.jobs:
+            return "waiting for models to be prepared"
+        return runner.activity if waiting else "done"
+
 
 def _peers(job: PlannedJob) -> Peers:
     return tuple(place.device.id for place in job.places)
 
 
-def _activity(runner: DeviceRunner, waiting: int) -> str:
-    return "out of the run" if runner.out_of_service else runner.activity if waiting else "done"
-
-
-def _cost(job: PlannedJob, files: JobFiles) -> float:
+def _cost(job: PlannedJob, model_bytes: int) -> float:
     """Guess a job's seconds. Only the order of the guesses, and their ratios, matter."""
-    spec, megabytes, shapes = job.model.spec, files.graph_bytes / 1e6, len(job.measurements)
+    spec, megabytes, shapes = job.model.spec, model_bytes / 1e6, len(job.measurements)
     budget, pace, start = spec.timing.budget(), spec.paced.pace(), 1 + megabytes / 200
     builds_engines = backend_of(job.places[0].backend).builds_engines
     building = (1 + megabytes / 20) * len(job.profiles) if builds_engines else 0

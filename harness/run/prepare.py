@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -56,10 +58,24 @@ class Preparer:
         self._sandbox = Sandbox(deadline)
         self._converter = Converter(cache, self._sandbox, announce)
         self._done: dict[Any, Any] = {}
+        self._making: dict[Any, threading.Lock] = {}
+        self._drawing = threading.Lock()
         self._track = trace.COMMAND
 
     def close(self) -> None:
         self._sandbox.close()
+
+    def with_sandbox(self, sandbox: Sandbox, announce: Callable[[str], None]) -> Preparer:
+        """Return a preparer for another thread. What either of the two makes, both have."""
+        twin = copy.copy(self)
+        twin._sandbox, twin._announce = sandbox, announce
+        twin._converter = Converter(self._cache, sandbox, announce)
+        return twin
+
+    def size_of(self, model: Model) -> int:
+        """Return the bytes of the model's files. One that has gone fails its jobs later."""
+        paths = self._snapshot.sources(model.facts.files).values()
+        return sum(path.stat().st_size for path in paths if path.is_file())
 
     def identity(self, files: dict[str, Path]) -> Bundle:
         """Hash the files, without copying them to the cache."""
@@ -111,8 +127,8 @@ class Preparer:
         kept_nodes = ()
         if route.convert:
             key = ("converted", model, graph.digest, job.precision, route)
-            make = functools.partial(self._converter.converted, job, graph, calibration)
-            converted = self._once(key, make, f"convert to {route.computes}")
+            write = functools.partial(self._converter.converted, job, graph, calibration)
+            converted = self._once(key, write, f"convert to {route.computes}")
             graph, kept_nodes = converted.bundle, converted.kept_nodes
         cases = {}
         for measurement in job.measurements:
@@ -138,21 +154,24 @@ class Preparer:
 
     def _once(self, key: Any, make: Callable[[], Any], stage: str = "") -> Any:
         """Call `make` the first time, and repeat its result or its error after that."""
-        if key not in self._done:
-            traced = trace.span(self._track, "prepare", stage)
-            try:
-                with host_lock(), traced if stage else contextlib.nullcontext():
-                    self._done[key] = make()
-            except StepError as error:
-                self._done[key] = error
-            except MemoryError:
-                self._done[key] = StepError("out of memory on the submitting host", Fault.MEMORY)
+        with self._making.setdefault(key, threading.Lock()):
+            if key not in self._done:
+                traced = trace.span(self._track, "prepare", stage)
+                try:
+                    with host_lock(), traced if stage else contextlib.nullcontext():
+                        self._done[key] = make()
+                except StepError as error:
+                    self._done[key] = error
+                except MemoryError:
+                    reason = "out of memory on the submitting host"
+                    self._done[key] = StepError(reason, Fault.MEMORY)
         if isinstance(self._done[key], StepError):
             raise self._done[key]
         return self._done[key]
 
     def _case(self, model: Model, shapes: Shapes) -> CaseFiles:
-        rows, full_shapes, input_data = model.feeder.inputs(shapes)
+        with self._drawing:  # Each draw first checks that it fits in the free memory.
+            rows, full_shapes, input_data = model.feeder.inputs(shapes)
         if model.opaque and model.input_files:
             sources = self._snapshot.sources(model.input_files)
             rows = {name: np.fromfile(path, np.uint8) for name, path in sources.items()}

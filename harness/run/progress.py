@@ -35,6 +35,9 @@ class Progress:
     def announce(self, activity: str) -> None:
         """The submitter has begun something slow."""
 
+    def meanwhile(self, activity: str) -> None:
+        """The submitter has begun something slow while devices work. Any thread may call this."""
+
     def planned(self, hosts: Collection[str], rejoin_s: float) -> None:
         """The plan is in the store. It needs these hosts, which may be away for `rejoin_s`."""
 
@@ -52,6 +55,9 @@ class ProgressLines(Progress):
         self._left: float | None = None
 
     def announce(self, activity: str) -> None:
+        say(activity)
+
+    def meanwhile(self, activity: str) -> None:
         say(activity)
 
     def update(self, devices: Sequence[DeviceProgress], seconds_left: float | None) -> None:

@@ -66,6 +66,11 @@ class Snapshot:
             for path in self.stamps.keys() & files.values():
                 self._require_unchanged(path)
 
+    def require_unchanged(self) -> None:
+        """Raise if a file that has no copy has changed since it was read."""
+        for path in self.stamps.keys() - self.copies.keys():
+            self._require_unchanged(path)
+
     def _require_unchanged(self, path: Path) -> None:
         if _stamp(path) != self.stamps[path]:
             raise _changed(path)

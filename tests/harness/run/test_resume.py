@@ -27,7 +27,9 @@ def run(tmp_path, monkeypatch):
         @contextlib.contextmanager
         def open_fleet(_):
             meanwhile()
-            yield SimpleNamespace(hosts=hosts, start=lambda: None)
+            yield SimpleNamespace(
+                hosts=hosts, start=lambda: None, connect=lambda: None, own_hosts=set
+            )
 
         def dispatch_work(work, *_):
             run.work = work
