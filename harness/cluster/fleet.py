@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from agents.host import HostSettings, describe_host
+from agents.host import HostSettings
 from agents.locks import host_lock
 from harness import trace
 from harness.cluster.connection import connected, describe_hosts, driver_environment, joined
-from harness.cluster.early import early_ray
+from harness.cluster.early import early_ray, this_host
 from harness.cluster.network import is_own
 from harness.cluster.nodes import PrivateRay
 from harness.cluster.settings import LOOPBACK
@@ -77,7 +77,7 @@ class Fleet:
     def _look(self, where: Where) -> list[str]:
         """Update `hosts`, and return what is still awaited."""
         if self._watch is None:
-            self._present = {self._settings.name: describe_host(self._settings, where.briefly)}
+            self._present = {self._settings.name: this_host(self._settings, where.briefly)}
         else:
             hosts = reconcile(where.expected, list(self._present.values()))
             whole = (h.name for h in hosts if not any(device.absent for device in h.devices))

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.cluster.network import interface_of
-from harness.cluster.settings import LOOPBACK
+from harness.cluster.settings import LEAN_WORKER, LOOPBACK, PRELOAD
 
 VARIABLE = "TRTFLEET_LISTEN_ON"
 _SO_ATTACH_FILTER, _PIDFD_OPEN, _PIDFD_GETFD = 26, 434, 438
@@ -34,7 +34,7 @@ def worker_environment(ip: str | None) -> dict[str, str]:
     """Return the variables by which each of a node's workers confines itself as it starts."""
     if ip in (None, LOOPBACK):
         return {}
-    return {VARIABLE: str(ip), "RAY_preload_python_modules": "harness.cluster.confine_worker"}
+    return {VARIABLE: str(ip), PRELOAD: f"harness.cluster.confine_worker,{LEAN_WORKER}"}
 
 
 def confine(pid: int, ip: str) -> str | None:

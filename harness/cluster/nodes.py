@@ -101,7 +101,12 @@ class PrivateRay:
         arguments = [*self._serves[0], *port_arguments(None)]
         self._node = KeptNode(
             lambda folder: [*head_arguments(0), f"--temp-dir={folder}", *arguments],
-            {**self.environment, **settings.environment(), PRIVATE: "1"},
+            {
+                **self.environment,
+                **settings.environment(),
+                PRIVATE: "1",
+                "RAY_enable_worker_prestart": "1",
+            },
         )
 
     def serves(self, host: Host, settings: HostSettings) -> bool:

@@ -21,6 +21,7 @@ QUIET = {
     "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
 }
 ONLY_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+PRELOAD, LEAN_WORKER = "RAY_preload_python_modules", "harness.cluster.lean_worker"
 # Ray's smallest share of a resource: it places a task, and keeps no other task out.
 TOKEN_SHARE = 0.0001
 CHUNK_BYTES = 8 * 2**20
@@ -83,6 +84,7 @@ def node_environment(home: Path) -> dict[str, str]:
         "RAY_worker_niceness": "0",  # Our workers would inherit Ray's 15, and be timed at it.
         # A run keeps its idle workers, as a new one would start beside a step that is timed.
         "RAY_idle_worker_killing_time_threshold_ms": str(7 * 86400 * 1000),
+        PRELOAD: LEAN_WORKER,
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     }
 
