@@ -88,8 +88,10 @@ class Dispatcher:
     async def run(self, watch: ClusterWatch, deadline: float | None) -> None:
         """Run every job. Raise RunEnded at the deadline, or when the head is gone."""
         sharing = Counter[Agent]()
+        # Elsewhere, the workers for steps that share a device can start when they are needed.
+        timing_a_cpu = {r.agent for r in self._runners.values() if r.device.kind == "cpu"}
         for runner in {device_resource(r.device): r for r in self._runners.values()}.values():
-            sharing[runner.agent] += runner.width
+            sharing[runner.agent] += runner.width if runner.agent in timing_a_cpu else 1
         # One more than there are steps at once, for the files.
         warming = [a.warm_up(n + 1) for a, n in sharing.items() if n > 1]
         with contextlib.suppress(TimeoutError):

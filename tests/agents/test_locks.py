@@ -14,7 +14,7 @@ import pytest
 from agents import locks, remote_cache
 from agents.cache import Cache
 from agents.holders import is_suspended
-from agents.locks import device_is_taken, device_lock, holders, host_lock, locked
+from agents.locks import Caller, acting_as, device_is_taken, device_lock, holders, host_lock, locked
 from agents.steps import run_step
 from harness.cluster.waits import keeping
 from harness.errors import RunEnded
@@ -163,4 +163,17 @@ def test_a_file_system_without_locks_is_named(monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
         patch.setattr(fcntl, "flock", refuse)
         with pytest.raises(OSError, match=f"has locks: '{tmp_path}/x'"), locked(tmp_path / "x"):
+            pass
+
+
+def test_untimed_steps_share_a_device_and_keep_a_timed_one_out():
+    class Impatient(Caller):
+        def waiting(self, wait):
+            raise TimeoutError(str(wait))
+
+    sharing = Impatient()
+    sharing.shares_device = True
+    with acting_as(sharing), device_lock("shared-gpu"), device_lock("shared-gpu"):
+        assert device_is_taken("shared-gpu")
+        with acting_as(Impatient()), pytest.raises(TimeoutError), device_lock("shared-gpu"):
             pass
