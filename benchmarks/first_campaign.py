@@ -95,7 +95,7 @@ def compare(ours: dict[Case, Row], theirs: dict[Case, Row]) -> dict[Case, float]
 
 
 def same_engine(ours: Row, theirs: Row) -> bool:
-    return bool(theirs.get("prebuilt")) or ours["engine_hash"] == theirs.get("engine_hash")
+    return bool(ours["engine_hash"] == theirs["engine_hash"])
 
 
 def parse_options() -> Any:
@@ -106,7 +106,9 @@ def parse_options() -> Any:
     parser.add_argument("--device", default="gpu0")
     parser.add_argument("--dims", type=json.loads, default=MODELS, help="other models, as JSON")
     parser.add_argument("--timing", type=json.loads, default={}, help="other timing, as JSON")
-    parser.add_argument("--retime-all", action="store_true", help="even medians that agree")
+    parser.add_argument(
+        "--retime-all", action="store_true", help="have the baseline time every engine"
+    )
     options = parser.parse_args()
     if not (options.baseline / "harness" / "cli" / "main.py").is_file():
         parser.error(f"{options.baseline} is no checkout of trtfleet")
@@ -143,8 +145,8 @@ def main() -> int:
         engines = {
             case[0]: caches / "ours" / "trtfleet" / "bundles" / row["engine_hash"] / ENGINE_FILE
             for case, row in ours.items()
-            if (options.retime_all or abs(ratios[case] - 1) > MEDIANS)
-            and not same_engine(row, theirs[case])
+            if options.retime_all
+            or (abs(ratios[case] - 1) > MEDIANS and not same_engine(row, theirs[case]))
         }
         entries = [
             models[m] | {"engine": str(file)} for m, file in engines.items() if file.exists()
@@ -152,7 +154,7 @@ def main() -> int:
         if entries:
             again = campaign_of("again", entries)
             _, retimed = measure("baseline on our engines", baseline, caches / "baseline", again)
-            ratios |= compare(ours, {case: r | {"prebuilt": True} for case, r in retimed.items()})
+            ratios |= compare(ours, retimed)
     spread = f"{min(ratios.values()):.4f} to {max(ratios.values()):.4f}"
     alike = all(abs(ratio - 1) <= MEDIANS for ratio in ratios.values())
     return int(not (verdict("medians, within 1%", spread, alike) and quick))
