@@ -95,7 +95,8 @@ def compare(ours: dict[Case, Row], theirs: dict[Case, Row]) -> dict[Case, float]
 
 
 def same_engine(ours: Row, theirs: Row) -> bool:
-    return bool(ours["engine_hash"] == theirs["engine_hash"])
+    """A row that was given our engine file has a digest of that file alone."""
+    return bool(theirs["profile"] == "prebuilt" or ours["engine_hash"] == theirs["engine_hash"])
 
 
 def parse_options() -> Any:
