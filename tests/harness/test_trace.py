@@ -3,6 +3,9 @@ import json
 import pytest
 
 from harness import trace
+from harness.run.request import trace_file
+from harness.ssh.gateway import gateway
+from results.errors import InputError
 from tests.support import models
 
 
@@ -54,3 +57,12 @@ def test_the_python_function_takes_a_trace(tmp_path, interrupted):
 def test_a_trace_that_cannot_be_written_is_refused_before_the_run(cli, tmp_path, path, told):
     result = cli("run", models.dense(tmp_path / "m.onnx"), "--trace", path)
     assert (result.status, told in " ".join(result.err.split())) == (2, True)
+
+
+def test_a_run_over_ssh_refuses_a_trace_that_the_host_would_keep():
+    token = gateway.set(object())
+    try:
+        with pytest.raises(InputError, match="Run the command on the host"):
+            trace_file("t.json")
+    finally:
+        gateway.reset(token)

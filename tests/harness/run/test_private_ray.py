@@ -17,6 +17,7 @@ from tests.support.commands import (
     WHOLE_RAY,
     alive,
     command_lines,
+    each_still_there,
     environment,
     finish,
     start,
@@ -111,12 +112,15 @@ def test_nothing_outlives_a_run_that_is_stopped(tmp_path, how):
         devices="kind=cpu",
         accuracy={"waive": "it never ends"},
     )
-    process = start("run", campaign, cwd=tmp_path, env=WHOLE_RAY)
+    process = start("run", campaign, "--trace", "t.json", cwd=tmp_path, env=WHOLE_RAY)
 
     def family_with_worker():
         family = psutil.Process(process.pid).children(recursive=True)
-        commands = str(command_lines(family))
-        return "raylet" in commands and "entry.py" in commands and family
+        # The command's own probes are workers too, and may run while Ray starts.
+        of_ray = each_still_there(
+            family, lambda p: p.children(True) if p.name() == "raylet" else []
+        )
+        return "entry.py" in str(list(map(command_lines, of_ray))) and family
 
     family = wait_until(family_with_worker)
     folder = next(words[4] for words in command_lines(family) if "harness.cluster.keeper" in words)
@@ -128,6 +132,9 @@ def test_nothing_outlives_a_run_that_is_stopped(tmp_path, how):
     )
     [row] = trtfleet("show", "--format", "json", cwd=tmp_path).rows
     assert (row["status"], "--resume" in row["reason"]) == ("failed", True)
+    if how == signal.SIGINT:
+        events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+        assert {"probe", "hash", "prepare", "ray", "build"} <= {e.get("cat") for e in events}
 
 
 SCRIPT = """
