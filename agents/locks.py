@@ -32,6 +32,8 @@ class Caller:
 
     # Whether the cache keeps what is used until the owner releases it, not until this process ends.
     leases = False
+    # Whether its step times nothing, and may run on a device beside others of that kind.
+    shares_device = False
 
     def __init__(self, owner: Owner | None = None) -> None:
         self.owner = owner or replace(Owner.of(os.getpid()), id=f"{_PROCESS}-{os.getpid()}")
@@ -47,6 +49,9 @@ class Caller:
         if (others or not wait.holders) and (wait.what, others) not in self._told:
             self._told.add((wait.what, others))
             log.warning("%s", wait)
+
+    def waited(self, what: str, began: float) -> None:
+        """Hear of a wait that is over, however short. `began` is a reading of `time.monotonic`."""
 
 
 _caller: contextvars.ContextVar[Caller] = contextvars.ContextVar("caller")
@@ -138,7 +143,9 @@ def host_lock(alone: bool = False, wait: bool = True) -> contextlib.AbstractCont
 
 
 def device_lock(identity: str) -> contextlib.AbstractContextManager[int]:
-    return locked(_path(identity), what=f"the device {identity}", everyone=True)
+    """Take a device alone, or beside other untimed steps if the caller says that it may share."""
+    shared = current_caller().shares_device
+    return locked(_path(identity), shared, what=f"the device {identity}", everyone=True)
 
 
 def host_is_taken() -> bool:
@@ -147,7 +154,7 @@ def host_is_taken() -> bool:
 
 
 def device_is_taken(identity: str) -> bool:
-    return is_held(_path(identity))
+    return is_held(_path(identity)) or bool(holders(_path(identity)))
 
 
 def _path(name: str) -> Path:
@@ -196,10 +203,14 @@ def _wait_for(descriptor: int, mode: int, path: Path, what: str) -> None:
         except OSError as error:
             taken.set_exception(OSError(error.errno, error.strerror, str(path)))
 
+    began, unseen = time.monotonic(), f"{what}, whose holder cannot be seen here"
     threading.Thread(target=take, daemon=True).start()
-    while not futures.wait([taken], _REPORT_EVERY_S).done:
-        held = holders(path)
-        caller.waiting(Wait(what if held else f"{what}, whose holder cannot be seen here", held))
+    try:
+        while not futures.wait([taken], _REPORT_EVERY_S).done:
+            held = holders(path)
+            caller.waiting(Wait(what if held else unseen, held))
+    finally:
+        caller.waited(what, began)
     caller.waiting(None)
     taken.result()
 

@@ -14,6 +14,8 @@ from pathlib import Path
 import psutil
 
 from agents.host import HostSettings
+from harness import trace
+from harness.cluster import PRIVATE
 from harness.cluster.network import port_arguments
 from harness.cluster.settings import (
     LOOPBACK,
@@ -94,20 +96,34 @@ class PrivateRay:
             "RAY_AUTH_TOKEN": _TOKEN,
             "RAY_USE_TLS": "0",
         }
-        arguments = [*node_arguments(host, LOOPBACK), *port_arguments(None)]
+        self._began = time.monotonic()
+        self._serves = node_arguments(host, LOOPBACK), settings
+        arguments = [*self._serves[0], *port_arguments(None)]
         self._node = KeptNode(
             lambda folder: [*head_arguments(0), f"--temp-dir={folder}", *arguments],
-            {**self.environment, **settings.environment()},
+            {
+                **self.environment,
+                **settings.environment(),
+                PRIVATE: "1",
+                "RAY_enable_worker_prestart": "1",
+            },
         )
+
+    def serves(self, host: Host, settings: HostSettings) -> bool:
+        """Tell whether this Ray is the one that would be started for that host."""
+        return self._serves == (node_arguments(host, LOOPBACK), settings)
 
     def address(self) -> str:
         announced = self._node.folder / "ray_current_cluster"
         deadline = time.monotonic() + _START_TIMEOUT_S
         while self._node.running and time.monotonic() < deadline:
             if announced.is_file() and (address := announced.read_text().strip()):
+                ready = time.monotonic() - max(0, time.time() - announced.stat().st_mtime)
+                trace.add(trace.RAY, "ray", "start Ray", self._began, max(ready, self._began))
                 return address
-            time.sleep(0.03)
+            time.sleep(0.01)
         raise ClusterError(f"Ray did not start on loopback. It said:\n{self._node.last_words()}")
 
+    @trace.span(trace.RAY, "ray", "stop Ray")
     def close(self) -> None:
         self._node.close()

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import functools
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +26,7 @@ from agents.worker.contract import (
     Shapes,
     StepError,
 )
+from harness import trace
 from harness.models import convert, reference, rounding
 from harness.models.facts import Facts as GraphFacts
 from harness.models.sandbox import Sandbox
@@ -54,9 +58,24 @@ class Preparer:
         self._sandbox = Sandbox(deadline)
         self._converter = Converter(cache, self._sandbox, announce)
         self._done: dict[Any, Any] = {}
+        self._making: dict[Any, threading.Lock] = {}
+        self._drawing = threading.Lock()
+        self._track = trace.COMMAND
 
     def close(self) -> None:
         self._sandbox.close()
+
+    def with_sandbox(self, sandbox: Sandbox, announce: Callable[[str], None]) -> Preparer:
+        """Return a preparer for another thread. What either of the two makes, both have."""
+        twin = copy.copy(self)
+        twin._sandbox, twin._announce = sandbox, announce
+        twin._converter = Converter(self._cache, sandbox, announce)
+        return twin
+
+    def size_of(self, model: Model) -> int:
+        """Return the bytes of the model's files. One that has gone fails its jobs later."""
+        paths = self._snapshot.sources(model.facts.files).values()
+        return sum(path.stat().st_size for path in paths if path.is_file())
 
     def identity(self, files: dict[str, Path]) -> Bundle:
         """Hash the files, without copying them to the cache."""
@@ -71,7 +90,7 @@ class Preparer:
             return hashed
 
         hashed = self.identity(files)
-        return self._once(("stored", hashed.digest), add)
+        return self._once(("stored", hashed.digest), add, "copy to the cache")
 
     def _graph(self, facts: GraphFacts) -> Bundle:
         original = self._stored(facts.files)
@@ -92,6 +111,7 @@ class Preparer:
     def files(self, job: PlannedJob) -> JobFiles:
         """Make the job's files. Raise StepError if the model cannot be converted."""
         model, route = job.model, job.route
+        self._track = f"prepare {model.spec.name}"
         extras = {use: self._stored(files) for use, files in model.extra_files().items()}
         graph = extras.get(ENGINE_FILE) or self._graph(
             model.own_files.get(job.precision, model.facts)
@@ -101,22 +121,23 @@ class Preparer:
             calibration, calibrated_on = extras[CALIBRATION_CACHE_FILE], "cache"
         elif route.calibrator or (route.convert and route.computes in QUANTIZED):
             calibration = self._once(
-                ("calibration", model), lambda: self._converter.calibration(model)
+                ("calibration", model), lambda: self._converter.calibration(model), "calibration"
             )
             calibrated_on = "samples" if model.feeder.calibration_rows else "generated"
         kept_nodes = ()
         if route.convert:
             key = ("converted", model, graph.digest, job.precision, route)
-            converted = self._once(key, lambda: self._converter.converted(job, graph, calibration))
+            write = functools.partial(self._converter.converted, job, graph, calibration)
+            converted = self._once(key, write, f"convert to {route.computes}")
             graph, kept_nodes = converted.bundle, converted.kept_nodes
         cases = {}
         for measurement in job.measurements:
             spec = format_spec(measurement.shapes)
             make = functools.partial(self._case, model, measurement.shapes)
-            case = self._once(("case", model, spec), make)
+            case = self._once(("case", model, spec), make, f"reference at {spec}")
             bits = rounding.bits_of(route.computes)
             make = functools.partial(self._with_rounding, model, measurement.shapes, case, bits)
-            cases[spec] = self._once(("rounding", model, spec, bits), make)
+            cases[spec] = self._once(("rounding", model, spec, bits), make, f"rounding at {spec}")
         builds_engines = backend_of(job.places[0].backend).builds_engines
         plugins = tuple(extras.values())[: len(model.plugins)]
         return JobFiles(
@@ -131,22 +152,26 @@ class Preparer:
             self._graph(model.facts) if builds_engines and _needs_fp32_engine(job, cases) else None,
         )
 
-    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+    def _once(self, key: Any, make: Callable[[], Any], stage: str = "") -> Any:
         """Call `make` the first time, and repeat its result or its error after that."""
-        if key not in self._done:
-            try:
-                with host_lock():
-                    self._done[key] = make()
-            except StepError as error:
-                self._done[key] = error
-            except MemoryError:
-                self._done[key] = StepError("out of memory on the submitting host", Fault.MEMORY)
+        with self._making.setdefault(key, threading.Lock()):
+            if key not in self._done:
+                traced = trace.span(self._track, "prepare", stage)
+                try:
+                    with host_lock(), traced if stage else contextlib.nullcontext():
+                        self._done[key] = make()
+                except StepError as error:
+                    self._done[key] = error
+                except MemoryError:
+                    reason = "out of memory on the submitting host"
+                    self._done[key] = StepError(reason, Fault.MEMORY)
         if isinstance(self._done[key], StepError):
             raise self._done[key]
         return self._done[key]
 
     def _case(self, model: Model, shapes: Shapes) -> CaseFiles:
-        rows, full_shapes, input_data = model.feeder.inputs(shapes)
+        with self._drawing:  # Each draw first checks that it fits in the free memory.
+            rows, full_shapes, input_data = model.feeder.inputs(shapes)
         if model.opaque and model.input_files:
             sources = self._snapshot.sources(model.input_files)
             rows = {name: np.fromfile(path, np.uint8) for name, path in sources.items()}
