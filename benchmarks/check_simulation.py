@@ -24,7 +24,7 @@ from results.check.findings import RECHECKS, ROUNDS, Verdict
 from results.check.history import History
 from results.check.lineage import Track
 from results.check.nightly import judge_night
-from results.check.old_runs import sampled
+from results.check.old_runs import earliest, sampled
 from results.statistics import Allowance
 
 UNCHANGED, DRIFTING, PROBED = 500, 20, 40
@@ -72,9 +72,7 @@ class Fleet:
 
     def history(self, night):
         nights = range(night)
-        read = sorted(
-            {*nights[: rules.FIRST_NIGHTS], *sampled(nights), *nights[-rules.HISTORY_NIGHTS :]}
-        )
+        read = sorted({*earliest(nights), *sampled(nights), *nights[-rules.HISTORY_NIGHTS :]})
         past, engines = self.past[:, read], self.engines[:, read]
         unknown, never = np.full(past.shape, np.nan), np.zeros(past.shape, bool)
         return History(
@@ -82,11 +80,12 @@ class Fleet:
             values={metric.column: unknown for metric in rules.METRICS} | {"median_ms": past},
             held={condition.column: never for condition in rules.CONDITIONS},
             engine=np.where(engines == self.engine[:, None], 0, engines),
+            kernels=np.column_stack([engines, self.engine]),
             backend=never.astype(int),
             backends=["tensorrt"],
             measured=~never,
             shared=never,
-            shared_ms=unknown,
+            shared_speed=unknown,
             outdated=(engines != self.engine[:, None]),
             source=never.astype(int),
             tracks=[Track({"series_id": ""}, np.zeros(0, int), [], [], [])],

@@ -24,6 +24,7 @@ SettingsColumn = Literal["builder", "timing"]
 
 # The timing settings that change what is measured, each with what its absence means.
 PLAIN_TIMING = {"streams": 1, "idle_s": 0, "cuda_graph": True, "cold_l2": False}
+_SUSTAINED_S = 60  # A pass of this length shows whether a device throttles.
 _TOLERANCES = "min_cosine max_rel_error max_abs_error min_top1 min_agreement"
 # The keys of each section in format 1, in the order of the stored columns. Never change them.
 _FORMAT_1 = {
@@ -85,6 +86,12 @@ def settings_of(row: Row, column: SettingsColumn) -> dict[str, Any]:
 def timing_of(row: Row) -> dict[str, Any]:
     """Return a row's timing settings. One that it does not name is taken to be plain."""
     return PLAIN_TIMING | settings_of(row, "timing")
+
+
+def is_sustained(row: Row) -> bool:
+    """Tell whether the row's passes were long enough for the device to get hot."""
+    timing = timing_of(row)
+    return timing.get("preset") == "sustained" or (timing.get("seconds") or 0) >= _SUSTAINED_S
 
 
 def differing_settings(row: Row, other: Row, column: SettingsColumn) -> list[str]:

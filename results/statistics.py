@@ -14,11 +14,13 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from agents.worker.contract import Status
 from inventory.backends import backend_of
+from results.columns import COLUMNS
 from results.rows import grouped, groups_by
+from results.work import is_capacity
 
 # A percentile is reported only when this many samples lie beyond it.
 _TAIL_SAMPLES = 3
@@ -35,6 +37,12 @@ _HEADROOM = 1.1**2
 _FREEDOM_OF_A_DEFAULT = 1000
 # A difference between two runs of this many times the usual one is a change, not noise.
 _CHANGE_FACTOR = 5
+# A change in latency is taken to move a capacity at most this many times as far.
+_MOST_LEVERAGE = 3
+CAPACITY_WITH_INTERVAL = ("capacity_per_s", "capacity_low_per_s", "capacity_high_per_s")
+# Engines that were built from one timing cache have the same kernels, and so the same luck.
+TIMING_CACHE = tuple({"timing_cache"} & COLUMNS.keys())
+NEW_TIMINGS, OLD_TIMINGS = "new", ("reused", "given")
 
 
 @dataclass(frozen=True)
@@ -109,6 +117,23 @@ def latency_of(row: Mapping[str, Any]) -> Estimate:
     return estimate_from_row(row["median_ms"], row["median_high_ms"], observations(row))
 
 
+def cost_of(row: Mapping[str, Any]) -> Estimate | None:
+    """Estimate what a row is judged by: its latency, or a capacity row's ms for each request.
+
+    Return None if it was not measured, or if it held no rate.
+    """
+    if not is_capacity(row):
+        return latency_of(row) if row["median_ms"] else None
+    rate, low, high = _values(row, CAPACITY_WITH_INTERVAL)
+    if not rate:
+        return None
+    if not (low and high):
+        return Estimate(math.log(1000 / rate), 0.0, 0)
+    # The interval need not be even, so its longer side counts.
+    error = math.log(max(high / rate, rate / low)) / float(ndtri(0.975))
+    return Estimate(math.log(1000 / rate), error**2, _FREEDOM_OF_A_DEFAULT)
+
+
 def geometric_mean(parts: Sequence[Estimate]) -> Estimate:
     """Average independent estimates, with the uncertainty that their own errors give."""
     if len(parts) == 1:
@@ -157,12 +182,13 @@ class Allowance:
         "median_ms",
         "builds",
         "build_spread_pct",
+        *("capacity_limit_ms", "capacity_per_s", "samples_per_s", *TIMING_CACHE),
     )
 
     def __init__(self, rows: Iterable[Mapping[str, Any]] = ()) -> None:
         good = [row for row in rows if row.get("status") == Status.OK and row.get("median_ms")]
         rebuilt = [
-            row for row in good if _is_rebuilt(row) and row.get("build_spread_pct") is not None
+            row for row in good if is_rebuilt(row) and row.get("build_spread_pct") is not None
         ]
         self._rebuilt = groups_by(rebuilt, lambda row: _values(row, self._BUILT))
         self._least = max(_squared(BUILD_SPREAD_PCT), _build_spread(rebuilt).variance)
@@ -174,7 +200,9 @@ class Allowance:
         if not backend_of(row.get("backend")).builds_engines:
             return Spread(0)
         own = _build_spread(self._rebuilt.get(_values(row, self._BUILT), []))
-        return own if own.freedom >= _ENOUGH_FREEDOM else Spread(max(self._least, own.variance))
+        if own.freedom < _ENOUGH_FREEDOM:
+            own = Spread(max(self._least, own.variance))
+        return _levered(own, row)
 
     def between_runs(self, row: Mapping[str, Any]) -> Spread:
         """Return how one run of the row's engine on its device differs from the mean of many."""
@@ -183,7 +211,7 @@ class Allowance:
         key = _values(row, self._REPEATED)
         if (key, default) not in self._run_spreads:
             self._run_spreads[key, default] = _run_spread(self._repeated.get(key, []), default)
-        return self._run_spreads[key, default]
+        return _levered(self._run_spreads[key, default], row)
 
     def between(
         self, ours: Sequence[Mapping[str, Any]], theirs: Sequence[Mapping[str, Any]]
@@ -197,10 +225,15 @@ class Allowance:
             for sign, side in ((1, ours), (-1, theirs))
             for number, row in enumerate(side, 1)
         ]
-        builds = grouped(
-            (part for part in weighted if not _is_rebuilt(part[0])),
-            lambda part: part[0].get("engine_hash") or part[1:],
-        )
+        engines = [{row.get("engine_hash") for row in side} - {None} for side in (ours, theirs)]
+
+        def luck(part: tuple[Mapping[str, Any], float, int]) -> object:
+            engine = part[0].get("engine_hash")
+            if _used_timing_cache(part[0]) and not all(engine in side for side in engines):
+                return part[1]  # All such engines of a side count as one build.
+            return engine or part[1:]
+
+        builds = grouped((part for part in weighted if not is_rebuilt(part[0])), luck)
         runs = grouped(weighted, lambda part: _values(part[0], ("run_id", "device")))
 
         def total(groups: list[list[Any]], of: Callable[[Mapping[str, Any]], Spread]) -> Spread:
@@ -225,9 +258,22 @@ def _squared(percent: float) -> float:
     return (percent / 100) ** 2
 
 
-def _is_rebuilt(row: Mapping[str, Any]) -> bool:
+def is_rebuilt(row: Mapping[str, Any]) -> bool:
     """Tell whether the row's own interval is over several builds already."""
-    return (row.get("builds") or 1) > 1
+    return (row.get("builds") or 1) > 1 and not (is_capacity(row) or _used_timing_cache(row))
+
+
+def _used_timing_cache(row: Mapping[str, Any]) -> bool:
+    return row.get("timing_cache") in (NEW_TIMINGS, *OLD_TIMINGS)
+
+
+def _levered(spread: Spread, row: Mapping[str, Any]) -> Spread:
+    """A server that must idle half of the time to hold its limit loses 2% for 1% of latency."""
+    rate, full = row.get("capacity_per_s"), row.get("samples_per_s")
+    if not (rate and full):
+        return spread
+    leverage = min(max(full / rate, 1), _MOST_LEVERAGE)
+    return replace(spread, variance=spread.variance * leverage**2)
 
 
 def _build_spread(rebuilt: Sequence[Mapping[str, Any]]) -> Spread:

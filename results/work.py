@@ -11,9 +11,12 @@ from typing import Any, NamedTuple
 
 from agents.worker.contract import Fault, Status
 from inventory import ABSENT
-from results.settings import PLAIN_TIMING, timing_of
+from results.schema import Row
+from results.settings import PLAIN_TIMING, is_sustained, timing_of
 from results.shapes import format_shape, parse_spec
 
+SEARCH_COLUMNS = ("capacity_limit_ms", "request_shapes")
+_CHOSEN = ("batch", "dims", "min_shapes", "opt_shapes", "max_shapes")
 _FEW = 4  # Up to so many shapes or dimensions are listed one by one.
 _FORMULA = re.compile(r"[+*/(]| - ")
 
@@ -25,8 +28,30 @@ class Work(NamedTuple):
     load: tuple[str, ...]  # The timing settings that change what is measured, as in `streams=4`.
 
 
-# All that `work_of` and `is_unmeasured` read.
-WORK_COLUMNS = ("model_hash", "timing", "status", "fault", "reason")
+# All that `work_of`, `is_unmeasured` and `asked_shapes` read.
+WORK_COLUMNS = ("model_hash", "timing", "status", "fault", "reason", *SEARCH_COLUMNS)
+
+
+def is_capacity(row: Mapping[str, Any]) -> bool:
+    """Tell whether the row is a capacity search's, whose latency is of a batch that it chose."""
+    return row.get("capacity_limit_ms") is not None
+
+
+def has_figure(row: Mapping[str, Any]) -> bool:
+    """Tell whether the row has what it is compared by. A capacity of 0 is a result."""
+    return row["capacity_per_s"] is not None if is_capacity(row) else bool(row["median_ms"])
+
+
+def asked_shapes(row: Mapping[str, Any]) -> str | None:
+    """Return the shapes that name the row's case. Those that a search chose do not."""
+    return row.get("request_shapes") or row.get("shapes")
+
+
+def as_asked(row: Row) -> Row:
+    """Return the row without what a capacity search chose, which differs between its runs."""
+    if not is_capacity(row):
+        return row
+    return row | dict.fromkeys(_CHOSEN) | {"shapes": asked_shapes(row)}
 
 
 def work_of(row: Mapping[str, Any]) -> Work:
@@ -35,9 +60,11 @@ def work_of(row: Mapping[str, Any]) -> Work:
 
 @functools.lru_cache(maxsize=4096)
 def _load(text: str | None) -> tuple[str, ...]:
-    timing = timing_of({"timing": text})
+    row = {"timing": text}
+    timing = timing_of(row)
     unusual = (key for key, plain in PLAIN_TIMING.items() if timing[key] not in (plain, None))
-    return tuple(f"{key}={json.dumps(timing[key])}" for key in unusual)
+    words = tuple(f"{key}={json.dumps(timing[key])}" for key in unusual)
+    return (*words, "sustained") if is_sustained(row) else words
 
 
 def is_unmeasured(row: Mapping[str, Any]) -> bool:

@@ -27,7 +27,6 @@ from inventory.backends import backend_of
 from results.check.findings import (
     RECHECKS,
     ROUNDS,
-    Aspect,
     CheckResult,
     Finding,
     Reason,
@@ -61,7 +60,7 @@ def suspects_among(findings: Sequence[Finding]) -> Suspects:
             # A night is judged against a level, which has no interval over builds.
             covered = before and finding.nights is None and covers_builds(row, before)
             # Rebuilds would blur a slowdown of an engine against its own nights.
-            held_to_itself = finding.nights and finding.metric and finding.aspect is Aspect.LATENCY
+            held_to_itself = finding.nights and finding.is_speed
             for side in (row, before):
                 if side and side["run_id"] == row["run_id"]:
                     anew = (

@@ -42,11 +42,17 @@ class Builds:
     latest: Counts  # The number of builds behind the latest value.
     times: Counts  # Each night's position among all nights, of which some were not read.
     is_new: bool  # The latest engines have too few nights to be held to their own.
+    first_luck: float  # Among all series, a first build may be lucky by so many deviations.
 
     def of(self, rows: Counts) -> Builds:
         return replace(
             self, variance=self.variance[rows], engines=self.engines[rows], latest=self.latest[rows]
         )
+
+    def of_first(self, nights: Numbers) -> Mask:
+        """Mark the nights of each series' first build."""
+        first = np.isfinite(nights).argmax(axis=1)[:, None]
+        return self.engines == np.take_along_axis(self.engines, first, axis=1)
 
     def level(self, nights: Numbers, among: Mask, noise: Numbers) -> tuple[Numbers, Numbers]:
         """Return each series' mean over the builds of these nights, and its variance."""

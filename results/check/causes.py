@@ -15,6 +15,7 @@ from results.rows import is_throttled
 from results.schema import Row
 from results.settings import SettingsColumn, differing_settings
 from results.store import Store
+from results.work import is_capacity
 
 _CLOCK_JITTER = 0.02
 _LAYERS_NAMED = 3
@@ -78,6 +79,8 @@ def _describe(cause: Cause, before: Row, after: Row) -> str | None:
             return f"{backend.title or cause.label} {old} to {new}" if same_backend else None
         case Cause.DEVICE if unit_of(before) and unit_of(before) == unit_of(after):
             return None  # Only its name changed.
+        case Cause.BATCH_LIMIT if not is_capacity(after):
+            return None
         case Cause.POWER_LIMIT:
             return f"{cause.label} {old:g} to {new:g}"
         case Cause.GPU_CLOCK:

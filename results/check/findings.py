@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from results.schema import Row
+from results.statistics import is_rebuilt
 
 # `run --check` measures each suspect this many more times, in up to so many rounds.
 RECHECKS, ROUNDS = 3, 3
@@ -37,6 +38,7 @@ class Aspect(StrEnum):
     """The property of a series that a finding is about."""
 
     LATENCY = "latency"
+    CAPACITY = "capacity"
     P99 = "p99"
     COPIES = "copies"
     PACED = "paced load"
@@ -59,6 +61,11 @@ class Metric:
     raised_by_sharing: bool = True  # Another program on the device can make it worse.
     follows_latency: bool = False  # It is not told beside a regression in latency.
     more_is_better: bool = False  # Then its reciprocal is judged.
+
+    @property
+    def is_speed(self) -> bool:
+        """Whether rows are chiefly judged by it, with its interval and a build's luck."""
+        return self.aspect in (Aspect.LATENCY, Aspect.CAPACITY)
 
     def cost(self, value: Any) -> Any:
         """Turn numbers into ones of which more is worse, or back."""
@@ -85,13 +92,14 @@ class Reason(Enum):
     FELL_BEHIND = "it kept up with its paced load, and no longer does"
     STOPPED_WORKING = "was ok, and is now {status}"
     BACKEND_CHANGED = "ran on {detail}, and now runs on {backend}"
+    NO_RATE = "no load is served within {capacity_limit_ms:g} ms"
+    HAD_NO_RATE = "before, no load was served within {capacity_limit_ms:g} ms"
     STILL_BUILDS = "it still builds"
     # These leave a series unjudged.
     NEVER_WORKED = "{status}, and not ok before"
     NO_HISTORY = "no earlier night to compare with"
     HISTORY_SHARED = "on the earlier nights, the device was shared"
     HISTORY_WITHOUT_MEDIAN = "on the earlier nights, there is no median"
-    HISTORY_OTHER_LIMIT = "on the earlier nights, the power limit was not {power_limit_w:g} W"
     NO_MEDIAN = "no median to compare"
     NO_BASELINE = "no row to compare with matches '{detail}'"
     NOT_IN_BASELINE = "the baseline lacks this case"
@@ -132,6 +140,7 @@ class Cause(Enum):
     CLOCKS = "clocks", "the clocks"
     GPU_CLOCK = "gpu_clock_mhz", "the GPU's clock in MHz"
     CUDA_GRAPH = "cuda_graph", "the use of a CUDA graph"
+    BATCH_LIMIT = "batch", "the server's batch limit"
     ENGINE = "engine_hash", "the engine"
     TRTFLEET = "trtfleet_version", "trtfleet"
     LAYERS = "layers_total_ms", "the layers"
@@ -176,7 +185,18 @@ class Finding:
 
     @property
     def ratio(self) -> float | None:
-        return self.value / self.baseline if self.value and self.baseline else None
+        return self.value / self.baseline if self.value is not None and self.baseline else None
+
+    @property
+    def rise(self) -> float | None:
+        """The factor by which it got worse, whether more of the metric is better or not."""
+        return (
+            float(self.metric.cost(self.ratio)) if self.metric and self.ratio is not None else None
+        )
+
+    @property
+    def is_speed(self) -> bool:
+        return bool(self.metric and self.metric.is_speed)
 
     @property
     def key(self) -> tuple[str, Aspect, Metric | None]:
@@ -272,4 +292,4 @@ def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
 
 def covers_builds(*rows: Row) -> bool:
     """Return whether each row has several builds, so that its interval allows for a lucky one."""
-    return all((row["builds"] or 1) > 1 for row in rows)
+    return all(is_rebuilt(row) for row in rows)

@@ -21,7 +21,9 @@ from results.columns import COLUMNS
 from results.compare.units import unit_of
 from results.rows import DISTURBANCE, SHARED
 from results.schema import Row
+from results.statistics import NEW_TIMINGS, OLD_TIMINGS, TIMING_CACHE
 from results.store import Store
+from results.work import is_capacity
 
 _WATCHED = [metric.column for metric in METRICS]
 STATE = ["run_id", "series_id", "status", "fault", "engine_bytes"]
@@ -39,11 +41,13 @@ class History:
     # Nights with the same number ran one engine, and 0 is that of the judged row. A night that was
     # judged by its rebuilds has a number of its own.
     engine: Counts
+    # As `engine`, with a last column for the judged row, but equal for engines of one timing cache.
+    kernels: Counts
     backend: Counts  # An index into `backends`, or -1 where the series did not work.
     backends: list[str | None]
     measured: Mask  # The series was in the run, and its device was not lost.
     shared: Mask  # Another program used the device.
-    shared_ms: Numbers  # The latencies of the shared nights.
+    shared_speed: Numbers  # The latency, or a capacity row's capacity, on the shared nights.
     outdated: Mask  # The model or the backend's version was not that of the judged row.
     source: Counts  # An index into `tracks`, or -1 where there is no row.
     tracks: list[Track]
@@ -127,20 +131,26 @@ def _arranged(
     shared = as_matrix(shared, False)
     values = {name: as_matrix(table[name].to_numpy(), np.nan) for name in _WATCHED}
     values = {name: np.where(ok, matrix, np.nan) for name, matrix in values.items()}
-    shared_ms = np.where(shared & ~other_limit, values[rules.LATENCY.column], np.nan)
+    searched = np.array([*map(is_capacity, rows)], bool)[:, None]
+    speed = np.where(searched, values[rules.CAPACITY.column], values[rules.LATENCY.column])
+    shared_speed = np.where(shared, speed, np.nan)
     for metric in METRICS:
         values[metric.column][shared & metric.raised_by_sharing] = np.nan
     hashes = table["engine_hash"].unique()
     engine = as_matrix(1 + pc.index_in(table["engine_hash"], hashes).to_numpy(), 0)
     own_engine = pc.index_in(pa.array([row["engine_hash"] for row in rows], pa.string()), hashes)
     engine[engine == 1 + own_engine.fill_null(-1).to_numpy()[:, None]] = 0
+    cache = np.full(cells.shape, None)
+    for column in TIMING_CACHE:
+        cache = as_matrix(table[column].to_numpy(), None)
     for column, name, run, median, rebuilt in _recheck_medians(store, runs):
         at = runs.index(run)
         own = ok[:, at] & (series[:, at] == names.get(name, -2))
         values[column][own, at] = median
         if rebuilt:
             engine[own, at] = 1 + len(hashes) + at
-    values[rules.LATENCY.column][other_limit] = np.nan
+            cache[own, at] = NEW_TIMINGS  # The rechecks' timings overrule the cached ones.
+    cache = np.column_stack([cache, np.array([row.get("timing_cache") for row in rows], object)])
     backends = table["backend"].unique()
     backend = np.where(_worked(table), pc.index_in(table["backend"], backends).to_numpy(), -1)
     outdated = np.zeros(cells.shape, bool)
@@ -157,11 +167,12 @@ def _arranged(
         values=values,
         held={c.column: as_matrix(_equals(table[c.column], c.good), False) for c in CONDITIONS},
         engine=engine,
+        kernels=kernels_of(engine, cache),
         backend=as_matrix(backend, -1),
         backends=backends.to_pylist(),
         measured=as_matrix(~unmeasured(table), False),
         shared=shared,
-        shared_ms=shared_ms,
+        shared_speed=shared_speed,
         outdated=outdated,
         source=source,
         tracks=tracks,
@@ -170,6 +181,18 @@ def _arranged(
         since_accepted=used >= since[:, None],
         times=np.arange(len(runs) + 1) + unread,
     )
+
+
+def kernels_of(engine: Counts, cache: np.ndarray) -> Counts:
+    """Give an engine that reused timings the number of the last that began a timing cache.
+
+    `cache` holds each night's `timing_cache`, and then that of the judged row.
+    """
+    engine = np.pad(engine, ((0, 0), (0, 1)))
+    began = np.where(cache == NEW_TIMINGS, np.arange(engine.shape[1]), -1)
+    began = np.maximum.accumulate(began, axis=1)
+    first = np.where(began < 0, engine.max(initial=0) + 1, np.take_along_axis(engine, began, 1))
+    return np.where(np.logical_or.reduce([cache == word for word in OLD_TIMINGS]), first, engine)
 
 
 def _read_nights(
@@ -183,7 +206,7 @@ def _read_nights(
 ) -> tuple[pa.Table, list[Track], Counts]:
     """Return the rows that may be history, their tracks, and each row's index into `earlier`."""
     kept = [*STATE, "backend", "conditions", "engine_hash", *_WATCHED, *VERSION_COLUMNS]
-    kept += [condition.column for condition in CONDITIONS]
+    kept += [*(condition.column for condition in CONDITIONS), *TIMING_CACHE]
     schema = pa.schema({name: COLUMNS[name].type for name in kept})
     tables, tracks, times = list[pa.Table](), list[Track](), np.zeros(0, int)
 

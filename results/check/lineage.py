@@ -69,7 +69,7 @@ class Link:
 
     track: Track
     kin: Kin
-    other_limit: bool  # It ran under another power limit, so its latency tells nothing.
+    other_limit: bool  # It ran under another power limit.
 
 
 @dataclass(frozen=True)
@@ -212,12 +212,13 @@ def _in_series(row: Row, tracks: list[Track]) -> Iterator[tuple[Track, Kin]]:
             yield track, Kin.OWN
         elif other["device"] != row.get("stored_device", row["device"]):
             yield track, Kin.PREDECESSOR  # Like devices share the series of `one-per-model`.
-        elif other["device_model"] == row["device_model"] or not _is_other_machine(row, other):
+        elif other["campaign"] == row["campaign"] or not _is_other_product(row, other):
             yield track, Kin.NAMESAKE
 
 
-def _is_other_machine(row: Row, other: Row) -> bool:
-    return len({row["machine_id"], other["machine_id"]} - {None}) > 1
+def _is_other_product(row: Row, other: Row) -> bool:
+    machines = {row["machine_id"], other["machine_id"]} - {None}
+    return other["device_model"] != row["device_model"] and len(machines) > 1
 
 
 def _under_other_names(row: Row, tracks: list[Track]) -> Iterator[tuple[Track, Kin]]:

@@ -9,16 +9,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtri
 
 from agents.worker.contract import Status
 from results.check import rules
-from results.check.builds import Builds, Mask, Numbers
+from results.check.builds import Builds, Mask, Numbers, medians
 from results.check.findings import RECHECKS, ROUNDS, Aspect, Finding, Metric, Onset, Reason, Verdict
 from results.check.history import History
 from results.check.rules import Rechecks
 from results.check.time_series import LatestValues, NoiseModel, compare_with_baseline
 from results.schema import Row
-from results.statistics import Allowance, latency_of
+from results.statistics import Allowance, cost_of, is_rebuilt
+
+_LEAST_RATE = 1e-100
 
 
 def judge_night(
@@ -46,10 +49,12 @@ def judge_night(
     own_backend = np.array([codes.get(row["backend"], -2) for row in rows])
     same_backend = history.backend == own_backend[:, None]
     for metric in rules.metrics(threshold):
-        past = history.values[metric.column]
-        if metric.aspect is Aspect.LATENCY:
-            past = _with_faster_shared_nights(rows, history, counted & same_backend)
-        past = np.where(same_backend & undecided[:, None], past, np.nan)
+        usable = same_backend & (undecided & [rules.applies(metric, row) for row in rows])[:, None]
+        if not usable.any():
+            continue
+        past = np.where(usable, history.values[metric.column], np.nan)
+        if metric.is_speed:
+            past = _speeds(rows, metric, past, history, counted & usable, pinned is not None)
         night = _Night(rows, metric, past, pinned, rechecks, history)
         for index, finding in _judge_metric(night, counted, allowance).items():
             findings[index].append(finding)
@@ -94,28 +99,47 @@ def _without_numbers(row: Row, history: History, index: int, reference: Mask) ->
     """Judge a row that works, but whose latency has nothing to be compared with."""
     if row["status"] == Status.SKIPPED:
         return rules.still_builds(row)
-    if not row["median_ms"]:
+    if row[rules.speed_metric(row).column] is None:
         return rules.unjudged(row, Reason.NO_MEDIAN)
-    if history.other_limit[index, reference].all():
-        return rules.unjudged(row, Reason.HISTORY_OTHER_LIMIT)
+    if (history.values[rules.CAPACITY.column][index, reference] == 0).any():
+        return rules.without_baseline_rate(row)
     was_shared = history.shared[index, reference].any()
     reason = Reason.HISTORY_SHARED if was_shared else Reason.HISTORY_WITHOUT_MEDIAN
     return rules.unjudged(row, reason)
 
 
-def _with_faster_shared_nights(rows: Sequence[Row], history: History, counted: Mask) -> Numbers:
-    """Return past latencies, with shared nights that were far faster than the first unshared one.
+def _speeds(
+    rows: Sequence[Row],
+    metric: Metric,
+    past: Numbers,
+    history: History,
+    counted: Mask,
+    pinned: bool,
+) -> Numbers:
+    """Return the past latencies or capacities that the rows can be held to.
 
-    Sharing only slows a device, so such a night shows that the unshared one was slow. Without it,
-    the slow night would become the baseline.
+    Sharing only slows a device, so a shared night that was far faster than the first unshared one
+    counts. Without it, the slow night would become the baseline. So would the first night at a new
+    power limit, unless the nights before it count. They do, unless they were slower.
     """
-    nights = history.values[rules.LATENCY.column]
-    latest = np.array([row[rules.LATENCY.column] for row in rows], float)
-    unshared = np.column_stack([np.where(counted, nights, np.nan), latest])
-    first = np.isfinite(unshared).argmax(axis=1)[:, None]
-    first_ms = np.take_along_axis(unshared, first, axis=1)
-    far_faster = history.shared_ms * rules.SHARED_BASELINE_GAIN < first_ms
-    return np.where(far_faster & (np.arange(nights.shape[1]) < first), history.shared_ms, nights)
+    past, shared = (np.where(own > 0, own, np.nan) for own in (past, history.shared_speed))
+    latest = np.array([row[metric.column] for row in rows], float)
+
+    def first_of(nights: Mask) -> tuple[Mask, Numbers]:
+        """Mark the nights before the first of these, or the judged one, and give its cost."""
+        values = np.column_stack([np.where(nights, past, np.nan), latest])
+        first = np.isfinite(values).argmax(axis=1)[:, None]
+        return np.arange(past.shape[1]) < first, metric.cost(np.take_along_axis(values, first, 1))
+
+    if history.other_limit.any() and not pinned:
+        before, cost = first_of(counted & ~history.other_limit)
+        level = medians(metric.cost(past), before & counted & history.other_limit)[:, None]
+        is_first = before.all(axis=1, keepdims=True)
+        kept = before & (is_first | (level < cost * (1 + metric.threshold)))
+        past = np.where(history.other_limit & ~kept, np.nan, past)
+    before, cost = first_of(counted)
+    far_faster = metric.cost(shared) * rules.SHARED_BASELINE_GAIN < cost
+    return np.where(far_faster & before & counted, shared, past)
 
 
 @dataclass(frozen=True)
@@ -144,7 +168,7 @@ class _Night:
 
 
 def _judge_metric(night: _Night, counted: Mask, allowance: Allowance) -> dict[int, Finding]:
-    """Return findings by their row's index: for latency always, and otherwise only for a rise.
+    """Return findings by their row's index: for speed always, and otherwise only for a rise.
 
     An engine is held closely to its own nights. Against all nights, the luck of builds counts too.
     """
@@ -152,15 +176,17 @@ def _judge_metric(night: _Night, counted: Mask, allowance: Allowance) -> dict[in
     known = np.isfinite(night.values) & counted
     if not known.any():
         return {}
-    if night.metric.aspect is not Aspect.LATENCY:
+    if not night.metric.is_speed:
         return dict(_test(night, counted, None, 1))
     variance = np.array([allowance.between_builds(row).variance for row in rows])
     repeats = night.repeats
     rebuilt = np.array([rules.are_rebuilds(*pair) for pair in zip(rows, repeats, strict=True)])
-    counts = np.array([row["builds"] or 1 for row in rows])
+    counts = np.array([row["builds"] if is_rebuilt(row) else 1 for row in rows])
     counts *= np.where(rebuilt, [*map(len, repeats)], 1)
-    engines = np.pad(engine, ((0, 0), (0, 1)))
-    builds = Builds(variance, engines, counts, night.history.times, is_new=False)
+    engines = night.history.kernels.copy()
+    engines[rebuilt, -1] = engines.max() + 1  # Rebuilds share no night's luck.
+    luck = -float(ndtri(night.metric.false_alarm_rate / known.any(axis=1).sum()))
+    builds = Builds(variance, engines, counts, night.history.times, False, luck)
     own = (engine == 0) | (variance == 0)[:, None]
     usable = known if night.pinned is None else known & night.pinned
     others = (usable & ~own).any(axis=1)
@@ -192,10 +218,10 @@ def _test(
 ) -> Iterator[tuple[int, Finding]]:
     """Test the rows against the `counted` nights, with a share of the metric's false alarms."""
     rows, metric, pinned = night.rows, night.metric, night.pinned
-    rechecks, history, is_latency = night.rechecks, night.history, metric.aspect is Aspect.LATENCY
+    rechecks, history, is_speed = night.rechecks, night.history, metric.is_speed
     repeats, latest = night.repeats, night.latest
     nights = np.log(np.maximum(metric.cost(night.values), night.floor))
-    on_cpu = np.array([is_latency and row["kind"] == "cpu" for row in rows])
+    on_cpu = np.array([is_speed and row["kind"] == "cpu" for row in rows])
     prior = np.maximum(np.where(on_cpu, rules.CPU_PRIOR_NOISE, metric.prior_noise), latest.error)
     device_models = np.unique([str(row["device_model"]) for row in rows], return_inverse=True)[1]
     # The latest value must lie above the baseline even with `least_rise` taken off it.
@@ -214,19 +240,22 @@ def _test(
     )
 
     risen = test.regressed | test.suspect
-    reported = np.isfinite(test.baseline + latest.value) & (risen | is_latency)
+    reported = np.isfinite(test.baseline + latest.value) & (risen | is_speed)
     verdicts = [Verdict.REGRESSION, Verdict.UNCLEAR, Verdict.FASTER, Verdict.STEADY]
     ranks = np.select([test.regressed, test.suspect, test.improved], [0, 1, 2], 3)
     for index in np.flatnonzero(reported).tolist():
-        row = rows[index]
+        row, value = rows[index], float(metric.cost(math.exp(latest.value[index])))
+        reason = Reason.IMPORTED if row["imported_from"] else None
+        if metric.aspect is Aspect.CAPACITY and value < _LEAST_RATE:  # 0 has no logarithm.
+            value, reason = 0.0, Reason.NO_RATE
         finding = Finding(
             row,
             verdicts[ranks[index]],
             metric.aspect,
-            Reason.IMPORTED if row["imported_from"] else None,
+            reason,
             metric=metric,
             other_builds=builds is not None,
-            value=float(metric.cost(math.exp(latest.value[index]))),
+            value=value,
             baseline=float(metric.cost(math.exp(test.baseline[index]))),
             noise=float(test.noise[index]),
             nights=int(test.nights[index]),
@@ -239,7 +268,7 @@ def _test(
             if rules.is_disturbed(row, rechecks, metric):
                 finding = replace(finding, verdict=Verdict.UNCLEAR, reason=Reason.SHARED_DEVICE)
         compared = np.isfinite(past[index]) & (True if pinned is None else pinned[index])
-        if is_latency and history.borrowed[index, compared].any():
+        if is_speed and history.borrowed[index, compared].any():
             # Only the nights before a rise show how units differ when nothing is wrong.
             compared[test.start[index] if risen[index] else len(compared) :] = False
             units = history.units_on(index, compared)
@@ -251,26 +280,25 @@ def _latest_values(
     rows: Sequence[Row], rechecks: list[list[Row]], metric: Metric, floor: float, every: Rechecks
 ) -> LatestValues:
     """Rechecks replace a suspect's first measurement, because that was picked for being high."""
-    is_latency = metric.aspect is Aspect.LATENCY
 
     def logs_of(measured: Sequence[Row]) -> Numbers:
         values = np.array([row[metric.column] for row in measured], float)
         return np.log(np.maximum(metric.cost(values), floor))
 
     value, deviation = logs_of(rows), np.full(len(rows), np.nan)
-    error = _standard_errors(rows) if is_latency else np.zeros(len(rows))
+    error = _standard_errors(rows) if metric.is_speed else np.zeros(len(rows))
     for index, repeats in enumerate(rechecks):
         if repeats:
             logs = logs_of(repeats)
             value[index], deviation[index] = np.median(logs), logs.std(ddof=1)
-            if is_latency:
+            if metric.is_speed:
                 error[index] = np.median(_standard_errors(repeats)) / math.sqrt(len(logs))
     final = [len(every.get(row["measurement_id"], ())) >= ROUNDS * RECHECKS for row in rows]
     return LatestValues(value, error, np.array([*map(len, rechecks)]), deviation, np.array(final))
 
 
 def _standard_errors(rows: Sequence[Row]) -> Numbers:
-    return np.sqrt([latency_of(row).variance if row["median_ms"] else 0 for row in rows])
+    return np.sqrt([cost.variance if cost else 0 for cost in map(cost_of, rows)])
 
 
 def _dated(

@@ -13,8 +13,9 @@ from results.check import rules
 from results.rows import SHARED, groups_by
 from results.schema import Row
 from results.store import Store
+from results.work import SEARCH_COLUMNS, as_asked
 
-_WORK = ("model", "precision", "shapes", "runtime", "device_model")
+_WORK = ("model", "precision", "shapes", "runtime", "device_model", *SEARCH_COLUMNS)
 _KEYS = ("campaign", "series_id", "machine_id", "power_limit_w", *_WORK)
 
 
@@ -54,7 +55,7 @@ class OldRuns:
             good[np.concatenate([own["times"] for own in group])] = True
             held |= good
             for start in {order.get(accepted.get(own["series_id"], ""), 0) for own in group}:
-                found.update((start + np.flatnonzero(good[start:])[: rules.FIRST_NIGHTS]).tolist())
+                found.update(earliest((start + np.flatnonzero(good[start:])).tolist()))
         found.update(sampled(np.flatnonzero(held).tolist()))
         return {self._runs[time] for time in found}
 
@@ -65,8 +66,14 @@ class OldRuns:
         return {self._runs[max(group["times"].max() for group in work)] for work in works}
 
     def _work(self, row: Row) -> Hashable:
-        row = row | {"model": self._renames.get(row["model"], row["model"])}
+        row = as_asked(row) | {"model": self._renames.get(row["model"], row["model"])}
         return tuple(row[column] for column in _WORK)
+
+
+def earliest(nights: Sequence[int]) -> list[int]:
+    """Pick the nights that show a series' first level. The very first may all be of one build."""
+    first = rules.FIRST_NIGHTS
+    return [*nights[:first], *nights[first : rules.HISTORY_NIGHTS : rules.SAMPLED_EVERY]]
 
 
 def sampled(nights: Sequence[int]) -> Sequence[int]:

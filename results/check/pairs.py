@@ -27,8 +27,10 @@ from results.check.time_series import ALWAYS_SUSPECT
 from results.compare.caveats import unknowns
 from results.compare.units import are_other_units
 from results.errors import InputError
+from results.rows import groups_by
 from results.schema import Row
-from results.statistics import Allowance, Estimate, estimate, latency_of
+from results.statistics import Allowance, Estimate, cost_of, estimate
+from results.work import as_asked, is_capacity
 
 _CASE = ("model", "shapes", "input_values", "batch", "precision", "profile", "concurrency")
 _SOFTWARE = ("backend", "runtime", "backend_version")
@@ -48,10 +50,11 @@ def judge_pairs(
     `named` are the columns that the selectors name. A pair's cases may differ only in those.
     """
     findings, pairs = list[Finding](), list[tuple[Row, Row]]()
+    ours, theirs = (list(map(as_asked, side)) for side in (candidates, baselines))
     differing = {
         column
         for column in (*_CASE, "device", *_HARDWARE)
-        if not {row[column] for row in candidates} & {row[column] for row in baselines}
+        if not {row[column] for row in ours} & {row[column] for row in theirs}
     }
     names_hardware = set(named) - {*_CASE, *_SOFTWARE, "run_id"}
     across_devices = bool(names_hardware) and bool(differing - {*_CASE})
@@ -61,13 +64,16 @@ def judge_pairs(
             findings.append(replace(finding, before=base))
         elif base:
             pairs.append((row, base))
-    latency, *others = rules.metrics(threshold)
-    rechecked = [_is_rechecked(row, base, rechecks, latency) for row, base in pairs]
+    metrics = rules.metrics(threshold)
+    rechecked = [_is_rechecked(row, base, rechecks, rules.speed_metric(row)) for row, base in pairs]
     # Rechecks are new evidence, so Bonferroni's correction counts only the rechecked pairs.
     rechecked_count = sum(rechecked)
     for (row, base), again in zip(pairs, rechecked, strict=True):
-        alpha = latency.false_alarm_rate / (rechecked_count if again else len(pairs))
-        finding = _judge_latency(row, base, latency, rechecks if again else {}, alpha, allowance)
+        speed, *others = (metric for metric in metrics if rules.applies(metric, row))
+        alpha = rules.LATENCY.false_alarm_rate / (rechecked_count if again else len(pairs))
+        repeats = rechecks if again else {}
+        finding = _judge_no_rate(row, base, repeats) if is_capacity(row) else None
+        finding = finding or _judge_speed(row, base, speed, repeats, alpha, allowance)
         if are_other_units(row, base) and not across_devices:
             finding = rules.across_units(finding, threshold)
         findings.append(finding)
@@ -92,20 +98,25 @@ def _paired(
 ) -> Iterator[tuple[Row, Row | None]]:
     """Yield each candidate with the baseline of the same case on like hardware, if there is one."""
 
+    def work_of(row: Row) -> tuple[object, ...]:
+        asked = as_asked(row)
+        return row["capacity_limit_ms"], *(asked[column] for column in columns)
+
     def case_of(row: Row) -> tuple[object, ...]:
         # Like devices may share a campaign's jobs. A log tells too little to know them alike.
         device = ("device",) if row["imported_from"] or not row["device_model"] else ()
         hardware = () if across_devices else (*_HARDWARE, *device)
-        return tuple(row[column] for column in (*columns, *hardware))
+        return *work_of(row), *(row[column] for column in hardware)
 
-    cases: dict[tuple[object, ...], list[Row]] = {}
-    for row in baselines:
-        cases.setdefault(case_of(row), []).append(row)
+    cases = groups_by(baselines, case_of)
+    on_device = groups_by(baselines, lambda row: (row["device"], work_of(row)))
     for row in candidates:
         alike = cases.get(case_of(row), [])
         if row["power_limit_w"] and not alike:  # An older release did not record a card's limit.
             unrecorded = cases.get(case_of(row | {"power_mode": None}), [])
             alike = [base for base in unrecorded if not base["power_limit_w"]]
+        if row["device"] and not alike:  # A new power mode or card must not hide a slowdown.
+            alike = on_device.get((row["device"], work_of(row)), [])
         yield row, _nearest(row, alike)
 
 
@@ -142,6 +153,9 @@ def _judge_status(
         return rules.changed_backend(row, base["backend"])
     if row["status"] == base["status"] == Status.SKIPPED:
         return rules.still_builds(row)
+    if is_capacity(row):
+        unknown = None in (row[rules.CAPACITY.column], base[rules.CAPACITY.column])
+        return rules.unjudged(row, Reason.NO_RATIO, "a side has no capacity") if unknown else None
     missing = unknowns(row, base, "version")
     if not missing:
         return None
@@ -153,7 +167,23 @@ def _judge_status(
     return replace(finding, metric=rules.LATENCY, value=ours, baseline=theirs)
 
 
-def _judge_latency(
+def _judge_no_rate(row: Row, base: Row, rechecks: Rechecks) -> Finding | None:
+    """Judge a pair of capacity rows if a side held no rate, and so has no ratio."""
+    metric = rules.CAPACITY
+    if not _median(base, rechecks, metric):
+        return replace(rules.without_baseline_rate(row), before=base)
+    if _median(row, rechecks, metric):
+        return None
+    finding = _judge_by_threshold(row, base, metric, rechecks)
+    return finding and replace(finding, reason=finding.reason or Reason.NO_RATE)
+
+
+def _median(row: Row, rechecks: Rechecks, metric: Metric) -> float:
+    repeats = rechecks_of(row, rechecks, metric) or [row]
+    return statistics.median(repeat[metric.column] for repeat in repeats)
+
+
+def _judge_speed(
     row: Row, base: Row, metric: Metric, rechecks: Rechecks, alpha: float, allowance: Allowance
 ) -> Finding:
     """Apply Welch's test. A change must exceed the luck of builds and of runs too.
@@ -164,17 +194,22 @@ def _judge_latency(
 
     def as_built(side: Row) -> Row:
         repeats = rechecks_of(side, rechecks, metric)
-        return side | {"builds": len(repeats)} if rules.are_rebuilds(side, repeats) else side
+        if not rules.are_rebuilds(side, repeats) or is_capacity(side):
+            return side  # A search may choose another engine without building any.
+        return side | {"builds": len(repeats), "timing_cache": None}
 
-    def latency(side: Row) -> Estimate:
-        first, repeats = latency_of(side), rechecks_of(side, rechecks, metric)
-        if not repeats:
+    def cost(side: Row) -> Estimate:
+        first, repeats = cost_of(side), rechecks_of(side, rechecks, metric)
+        if first and not repeats:
             return first
-        again = estimate([repeat[metric.column] for repeat in repeats])
+        again = estimate([own.value for own in map(cost_of, repeats) if own])
         # Rechecks of the same builds say nothing of how builds differ, so that error stays.
-        return again.over(replace(first, log=0)) if covers_builds(row, base) else again
+        return again.over(replace(first, log=0)) if first and covers_builds(row, base) else again
 
-    ours, theirs = latency(row), latency(base)
+    def shown(own: Estimate) -> float:
+        return 1000 / own.value if is_capacity(row) else own.value
+
+    ours, theirs = cost(row), cost(base)
     measured, limit = ours.over(theirs), 1 + metric.threshold
     ratio = measured.widened(*allowance.between([as_built(row)], [as_built(base)]))
     error, high = math.sqrt(ratio.variance), measured.interval()[1]
@@ -200,8 +235,8 @@ def _judge_latency(
         metric.aspect,
         reason,
         metric=metric,
-        value=ours.value,
-        baseline=theirs.value,
+        value=shown(ours),
+        baseline=shown(theirs),
         noise=None if high is None else error,
         rechecks=len(rechecks_of(row, rechecks, metric)),
         before=base,
@@ -226,10 +261,7 @@ def _judge_by_threshold(row: Row, base: Row, metric: Metric, rechecks: Rechecks)
     """Report a rise in a metric that has no interval, so that its wide threshold alone decides."""
     if row[metric.column] is None or base[metric.column] is None:
         return None
-    ours, theirs = (
-        statistics.median(r[metric.column] for r in rechecks_of(side, rechecks, metric) or [side])
-        for side in (row, base)
-    )
+    ours, theirs = (_median(side, rechecks, metric) for side in (row, base))
     now, then = metric.cost(ours), metric.cost(theirs)
     if now - then <= max(metric.least_rise, then * rules.threshold_of(row, metric)):
         return None

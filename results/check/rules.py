@@ -28,7 +28,8 @@ from results.check.findings import (
 from results.rows import DISTURBANCE, is_shared
 from results.schema import Row
 from results.select import NESTED_COLUMNS
-from results.statistics import Allowance
+from results.statistics import CAPACITY_WITH_INTERVAL, Allowance
+from results.work import SEARCH_COLUMNS, is_capacity
 
 DEFAULT_THRESHOLD = 0.02
 # A series is judged against so many of its latest runs, and of its first since it was accepted.
@@ -51,16 +52,21 @@ CPU_PRIOR_NOISE = 0.1
 LONGEST_CPU_SPELL, CPU_TAIL_THRESHOLD = 3, 4.0
 # Two like units may differ by this much, unless the history has enough units to show how they do.
 UNIT_SPREAD, ENOUGH_UNITS = 0.05, 5
-_PLACE = (Cause.DEVICE, Cause.UNIT, Cause.MACHINE)
+# These change without anybody's doing, as when a search chooses a smaller batch on a slow night.
+_INCIDENTAL = (Cause.DEVICE, Cause.UNIT, Cause.MACHINE, Cause.BATCH_LIMIT)
 
 # The rows that measured a measurement again, by the measurement's id.
 Rechecks = Mapping[str, list[Row]]
 
 
 LATENCY = Metric(Aspect.LATENCY, "median_ms", DEFAULT_THRESHOLD, 0, 0.01, false_alarm_rate=0.035)
+CAPACITY = Metric(
+    Aspect.CAPACITY, "capacity_per_s", DEFAULT_THRESHOLD, false_alarm_rate=0.01, more_is_better=True
+)
 # To watch another column, add a line.
 METRICS = (
     LATENCY,
+    CAPACITY,
     Metric(Aspect.MEMORY, "memory_mb", 0.1, 32),
     Metric(Aspect.ACCURACY, "rel_error", 1.0, 1e-4, 0.05, raised_by_sharing=False),
     Metric(Aspect.P99, "p99_ms", 1.0, 0.02, 0.05, follows_latency=True),
@@ -100,16 +106,37 @@ JUDGED_COLUMNS = list(
             *("measurement_id", "attempt", "campaign", "settings_hash", "imported_from", "kind"),
             *("status", "reason", "fault", "median_high_ms", "passes", "engine_bytes", "batch"),
             *("builds", "throttle_reasons", *NESTED_COLUMNS, *DISTURBANCE),
+            *(*SEARCH_COLUMNS, *CAPACITY_WITH_INTERVAL),
         ]
     )
 )
 
 
 def metrics(threshold: float) -> list[Metric]:
-    """Return the watched metrics, latency first. `--threshold` applies to latency alone."""
+    """Return the watched metrics, latency first. `--threshold` applies to it and to capacity."""
     return [
-        replace(metric, threshold=threshold) if metric is LATENCY else metric for metric in METRICS
+        replace(metric, threshold=threshold) if metric.is_speed else metric for metric in METRICS
     ]
+
+
+def speed_metric(row: Row) -> Metric:
+    return CAPACITY if is_capacity(row) else LATENCY
+
+
+def applies(metric: Metric, row: Row) -> bool:
+    """A capacity row's times and memory are of a batch that another search may not choose."""
+    return metric.aspect is Aspect.ACCURACY or is_capacity(row) == (
+        metric.aspect is Aspect.CAPACITY
+    )
+
+
+def without_baseline_rate(row: Row) -> Finding:
+    """Judge a capacity row whose baseline held no rate, so that nothing can be worse."""
+    rate = row[CAPACITY.column]
+    verdict, reason = (
+        (Verdict.FASTER, Reason.HAD_NO_RATE) if rate else (Verdict.STEADY, Reason.NO_RATE)
+    )
+    return Finding(row, verdict, Aspect.CAPACITY, reason, metric=CAPACITY, value=rate, baseline=0.0)
 
 
 def threshold_of(row: Row, metric: Metric) -> float:
@@ -119,7 +146,7 @@ def threshold_of(row: Row, metric: Metric) -> float:
 
 def failing_rise(row: Row, metric: Metric) -> float:
     """Return the factor from which a rise fails the check, whatever else could explain it."""
-    return ALWAYS_FAILS if metric.aspect is Aspect.LATENCY else 2 * (1 + threshold_of(row, metric))
+    return ALWAYS_FAILS if metric.is_speed else 2 * (1 + threshold_of(row, metric))
 
 
 def is_lost(row: Row) -> bool:
@@ -208,7 +235,7 @@ def is_disturbed(row: Row, rechecks: Rechecks, metric: Metric) -> bool:
 def across_units(finding: Finding, threshold: float, units: int = 1) -> Finding:
     """Qualify a verdict on latency whose baseline has other units, and `units` in all."""
     finding = replace(finding, other_units=True, reason=finding.reason or Reason.OTHER_UNIT)
-    within_spread = units < ENOUGH_UNITS and (finding.ratio or 0) < 1 + threshold + UNIT_SPREAD
+    within_spread = units < ENOUGH_UNITS and (finding.rise or 0) < 1 + threshold + UNIT_SPREAD
     if finding.verdict is Verdict.REGRESSION and within_spread:
         return replace(finding, verdict=Verdict.UNCLEAR, reason=Reason.OTHER_UNIT)
     return finding
@@ -219,7 +246,7 @@ def with_inherited(own: list[Finding], inherited: list[Finding], threshold: floa
     found = {finding.key: finding for finding in own}
     for finding in inherited:
         before = found.get(finding.key)
-        beyond_spread = (finding.ratio or 0) >= 1 + threshold + UNIT_SPREAD
+        beyond_spread = (finding.rise or 0) >= 1 + threshold + UNIT_SPREAD
         if finding.verdict is Verdict.REGRESSION:
             graver = not before or before.verdict is not Verdict.REGRESSION
         else:
@@ -231,7 +258,7 @@ def with_inherited(own: list[Finding], inherited: list[Finding], threshold: floa
 
 def weigh_causes(finding: Finding) -> Finding:
     """Revise a verdict on latency against the history, given what changed with the latency."""
-    if not (finding.aspect is Aspect.LATENCY and finding.nights and finding.before):
+    if not (finding.is_speed and finding.nights and finding.before):
         return finding
     before = finding.before
     if finding.verdict is Verdict.UNCLEAR and _is_large_and_new(finding, before):
@@ -245,17 +272,17 @@ def _is_large_and_new(finding: Finding, before: Row) -> bool:
     """A large slowdown that came with a new model or version is not one chance among many."""
     if finding.reason is Reason.SHARED_DEVICE:
         return False
-    assert finding.ratio and finding.noise
-    deviations = math.log(finding.ratio) / finding.noise
-    large = finding.ratio > LARGE_SLOWDOWN and deviations > LARGE_SLOWDOWN_DEVIATIONS
+    assert finding.rise and finding.noise
+    deviations = math.log(finding.rise) / finding.noise
+    large = finding.rise > LARGE_SLOWDOWN and deviations > LARGE_SLOWDOWN_DEVIATIONS
     return large and any(before[column] != finding.row[column] for column in VERSION_COLUMNS)
 
 
 def _is_one_slow_cpu_night(finding: Finding, before: Row) -> bool:
     """A virtual CPU can be 50% slower for minutes, with no sign of it in any counter."""
     row = finding.row
-    changed = any(change.cause not in _PLACE for change in row_changes(before, row))
-    is_spell = row["kind"] == "cpu" and (finding.ratio or 0) < LONGEST_CPU_SPELL
+    changed = any(change.cause not in _INCIDENTAL for change in row_changes(before, row))
+    is_spell = row["kind"] == "cpu" and (finding.rise or 0) < LONGEST_CPU_SPELL
     return is_spell and finding.since == row["run_id"] and not changed
 
 
@@ -274,8 +301,8 @@ def fails_though_unclear(finding: Finding, strict: bool) -> bool:
     """Only a small rise that has not been measured again gets the benefit of the doubt."""
     if finding.verdict is not Verdict.UNCLEAR:
         return False
-    metric, ratio = finding.metric, finding.ratio
-    small = metric and ratio and metric.cost(ratio) < failing_rise(finding.row, metric)
+    metric, rise = finding.metric, finding.rise
+    small = metric and rise and rise < failing_rise(finding.row, metric)
     return strict or bool(finding.rechecks) or not small
 
 

@@ -30,6 +30,7 @@ _SHORTEST_DRIFT = 5
 _DRIFT_PENALTY = 4
 _NIGHTS_OF_AN_IMPROVEMENT = 3
 _NIGHTS_OF_AN_END = 10
+_LATER_DEVIATIONS = 1.5
 
 # Testing the latest value.
 # A series is a suspect below this p-value, which is not corrected for the number of series.
@@ -179,7 +180,27 @@ def _drifted(
     )
     # A regression that was mended tilts the line too, but has not stayed.
     stayed = medians(nights, last) - medians(nights, first)
-    return long_enough & (score > -ndtri(alpha)) & (stayed > size / 2), np.minimum(size, stayed)
+    found = long_enough & (score > -ndtri(alpha)) & (stayed > size / 2)
+    # So does a lucky first build. Where there are enough later nights, they must rise too.
+    later = np.where(builds.of_first(nights), np.nan, nights)
+    rows = np.flatnonzero(found & (np.isfinite(later).sum(axis=1) >= 3 * _NIGHTS_OF_AN_END))
+    if rows.size:
+        found[rows] = builds.of(rows).trend(later[rows], noise.scale[rows])[1] > _LATER_DEVIATIONS
+    return found, np.minimum(size, stayed)
+
+
+def _is_first_luck(
+    nights: Numbers, rise: ChangePoints, size: Numbers, noise: Noise, builds: Builds
+) -> Mask:
+    """Find the rises that are only the end of a lucky first build, as some series will have one.
+
+    Its luck is drawn once and is there on every night, so all series count in the correction.
+    """
+    others = (rise.before & ~builds.of_first(nights)).sum(axis=1)
+    _, variance = builds.level(nights, rise.before & builds.of_first(nights), noise.scale)
+    known = rise.after.sum(axis=1) >= _NIGHTS_OF_AN_END
+    mostly_first = 4 * others <= rise.before.sum(axis=1)
+    return known & mostly_first & (size < builds.first_luck * np.sqrt(variance))
 
 
 def _size_and_p_value(
@@ -278,6 +299,10 @@ def compare_with_baseline(
     with_luck = Noise(np.sqrt(without_step.scale**2 + luck), without_step.freedom)
     proven = repeated & _one_night_sufficed(size, rise, with_luck, alpha, outdated)
     lasting = proven | repeated & ((rise_p < _SUSPECT_P) | (size > _ALWAYS_LASTING))
+    if builds and pinned is None:
+        lasting &= (size > np.log(ALWAYS_SUSPECT)) | ~_is_first_luck(
+            nights, rise, size, noise, builds
+        )
     noise = Noise(
         np.where(proven, without_step.scale, noise.scale),
         np.where(proven, without_step.freedom, noise.freedom),

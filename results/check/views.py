@@ -22,12 +22,13 @@ from results.check.findings import (
     Verdict,
 )
 from results.check.options import CheckOptions
-from results.check.rules import LATENCY, fails_though_unclear, outcome_of
+from results.check.rules import fails_though_unclear, outcome_of, speed_metric
 from results.columns import COLUMNS
 from results.output import Format, cell, emit, escaped, printable, say
-from results.rows import grouped
+from results.rows import grouped, groups_by
 from results.schema import Row
 from results.tables import table
+from results.work import asked_shapes
 
 _STYLES = {Verdict.REGRESSION: "red", Verdict.FASTER: "green", Verdict.STEADY: "green"}
 # A job summary holds 1 MiB, and nobody reads more than this.
@@ -108,12 +109,12 @@ def _onset(finding: Finding) -> str:
 
 
 def _percent(finding: Finding) -> str:
-    return f"{finding.ratio - 1:+.1%}" if finding.ratio else ""
+    return "" if finding.ratio is None else f"{finding.ratio - 1:+.1%}"
 
 
 def case_name(row: Row) -> str:
     runtime = None if row["runtime"] == "default" else row["runtime"]
-    case = [row[column] for column in ("model", "precision", "profile", "shapes")]
+    case = [row["model"], row["precision"], row["profile"], asked_shapes(row)]
     place = [row["device"] or row["device_model"], row["concurrency"], runtime, row["backend"]]
     return " on ".join(" ".join(filter(None, part)) for part in (case, place))
 
@@ -199,11 +200,12 @@ def _draw(console: Console, result: CheckResult) -> None:
     if more:
         console.print(more + "\n")
     steady = [finding for finding in result.findings if finding.verdict is Verdict.STEADY]
-    if 0 < len(steady) <= _MOST_STEADY_SHOWN:
-        numbers = [COLUMNS[LATENCY.column].heading, "baseline", "change", "noise"]
+    tables = groups_by(steady, lambda finding: speed_metric(finding.row).column)
+    for column, own in tables.items() if len(steady) <= _MOST_STEADY_SHOWN else ():
+        numbers = [COLUMNS[column].heading, "baseline", "change", "noise"]
         rows = (
             [case_name(f.row), f.value, f.baseline, _percent(f), f.noise and f"{f.noise:.1%}"]
-            for f in steady
+            for f in own
         )
         console.print(table(["steady", *numbers], rows, numbers), "")
     for lead, *items in _remarks(result):

@@ -25,12 +25,19 @@ from results.compare.cells import (
 from results.compare.units import UNIT, named_by_unit
 from results.compare.variants import builds_of, telling_settings, with_work
 from results.errors import InputError
-from results.rows import groups_by, is_shared
+from results.rows import grouped, groups_by, is_shared
 from results.schema import Row
 from results.shapes import parse_spec
-from results.statistics import Allowance
+from results.statistics import CAPACITY_WITH_INTERVAL, Allowance
 from results.steering import steering_values
-from results.work import WORK_COLUMNS, is_unmeasured
+from results.work import (
+    SEARCH_COLUMNS,
+    WORK_COLUMNS,
+    asked_shapes,
+    has_figure,
+    is_capacity,
+    is_unmeasured,
+)
 
 # What tells two rows apart, besides the run. Rows that differ here are never mixed.
 IDENTITY = (
@@ -83,6 +90,7 @@ _KEPT = (
     "status",
     "reason",
     "notes",
+    *SEARCH_COLUMNS,
 )
 _MEASURED = (*MEDIAN_WITH_INTERVAL, "passes", "builds", "driver_version", "power_limit_w", *UNIT)
 # All that is read of a row.
@@ -91,6 +99,7 @@ COLUMNS = tuple(
         (
             *_KEPT,
             *_MEASURED,
+            *CAPACITY_WITH_INTERVAL,
             *HARDWARE,
             *caveats.COLUMNS,
             *absences.COLUMNS,
@@ -114,13 +123,13 @@ def case_columns(by: str) -> list[str]:
 def default_axis(rows: Sequence[Row], pool: bool = True, sides: Sequence[Predicate] = ()) -> str:
     """Return the first axis along which the measured rows differ, but never `model`."""
     rows = _by_unit(rows, sides)
-    timed = [row for row in rows if row["median_ms"] is not None]
-    measured = _with_pools(timed, pool, list(map(_as_stored, sides)))
+    measured = _with_pools(list(filter(has_figure, rows)), pool, list(map(_as_stored, sides)))
     telling = {axis: columns[:1] for axis, columns in AXES.items()} | _DEFAULT_AXIS_COLUMNS
     differing = (
         axis
         for axis in AXES
-        if axis != "model" and len({_key(row, telling[axis]) for row in measured}) > 1
+        for own in grouped(measured, lambda row: row.get("capacity_limit_ms"))
+        if axis != "model" and len({_key(row, telling[axis]) for row in own}) > 1
     )
     return next(differing, "device")
 
@@ -137,6 +146,7 @@ def compare(
 
     Imported rows have no order in time, so each has a cell. `ratio` is the cell's latency over the
     baseline's: below 1 is faster. Its interval includes `allowance`, by default that of these rows.
+    Capacity rows come last, and meet only each other. Their `ratio` is of capacities.
     """
     if by not in AXES:
         raise InputError(f"cannot compare by '{by}'. Choose from {', '.join(AXES)}")
@@ -148,8 +158,25 @@ def compare(
     is_candidate = _as_stored(is_candidate) if is_candidate else None
     if is_candidate and is_baseline:
         rows = [row for row in rows if is_candidate(row) or is_baseline(row)]
-    rows = _with_pools(rows, pool, [side for side in (is_baseline, is_candidate) if side])
-    cases = _cases(with_work(rows), by)
+    sides, cells = [side for side in (is_baseline, is_candidate) if side], list[Row]()
+    for own in grouped(sorted(with_work(rows), key=is_capacity), is_capacity):
+        cases, start = (
+            _cases(_with_pools(own, pool, sides), by),
+            cells[-1]["case"] + 1 if cells else 0,
+        )
+        cells += _cells(cases, start, by, is_baseline, is_candidate, allowance)
+    return cells
+
+
+def _cells(
+    cases: Sequence[CaseRows],
+    start: int,
+    by: str,
+    is_baseline: Predicate | None,
+    is_candidate: Predicate | None,
+    allowance: Allowance,
+) -> list[Row]:
+    """Return the cells of these cases, which are numbered from `start`."""
     pools = [
         {key: pool_units(list(units.values())) for key, units in case.items()} for case in cases
     ]
@@ -164,7 +191,7 @@ def compare(
     named = {key for case in cases for key in matching(case, is_candidate)} if is_candidate else ()
     first = next((key for key in candidates if key not in named), None)
     cells = []
-    for number, (case, found) in enumerate(zip(cases, pools, strict=True)):
+    for number, (case, found) in enumerate(zip(cases, pools, strict=True), start):
         bases = matching(case, is_baseline) if is_baseline else [k for k in case if k == first]
         base = _baseline_of(found, bases, labels)
         shown = {base, *matching(case, is_candidate)}
@@ -172,7 +199,7 @@ def compare(
             devices = units[key] if by == "device" else _units(case.values())
             cells.append(
                 {"case": number, "candidate": labels[key], "baseline": base and labels[base]}
-                | {"by": by, **{column: found[key].row[column] for column in _KEPT}}
+                | {"by": by, **{column: found[key].row.get(column) for column in _KEPT}}
                 | {"device": ", ".join(devices) or None, "work": _work(found[key].row, by)}
                 | cell_figures(found[key], found[base] if base else None, by, slow, allowance)
             )
@@ -229,7 +256,7 @@ def _unit(row: Row) -> tuple[str, str]:
 
 def _key(row: Row, columns: Sequence[str]) -> Key:
     # A log may give the batch alone.
-    sizes = _shapes(row["shapes"]) or row["batch"]
+    sizes = _shapes(asked_shapes(row)) or row["batch"]
     stand_ins = {
         "device": row["pool"],
         "model": " ".join(filter(None, (row["model"], row.get("file")))),
@@ -267,7 +294,7 @@ def _cases(rows: Sequence[Row], by: str) -> list[CaseRows]:
     shapes = [_key(row, ["shapes"]) for row in rows]
     if by == "model":  # Two models seldom have the same inputs, so they meet at a batch size.
         batches = (
-            (row["batch"] or shape, steering_values(row), row["load"])
+            (is_capacity(row) or row["batch"] or shape, steering_values(row), row["load"])
             for row, shape in zip(rows, shapes, strict=True)
         )
         keys = refined(list(zip(keys, batches, strict=True)), shapes)
@@ -298,11 +325,7 @@ def _cases(rows: Sequence[Row], by: str) -> list[CaseRows]:
 
 def _replaces(row: Row, earlier: Row) -> bool:
     """An untried row replaces no result, and a shared device's time replaces no clean one."""
-    if (
-        row["status"] == earlier["status"] == Status.OK
-        and row["median_ms"]
-        and earlier["median_ms"]
-    ):
+    if all(side["status"] == Status.OK and has_figure(side) for side in (row, earlier)):
         return is_shared(earlier) or not is_shared(row)
     return is_unmeasured(earlier) or not is_unmeasured(row)
 
@@ -312,7 +335,7 @@ def _candidates(cases: Sequence[dict[Key, PooledUnits]]) -> list[Key]:
     usable: dict[Key, bool] = {}
     for case in cases:
         for key, pool in case.items():
-            measured = pool.row["status"] == Status.OK and bool(pool.row["median_ms"])
+            measured = pool.row["status"] == Status.OK and bool(pool.latencies)
             usable[key] = usable.get(key, False) or measured
     return sorted(usable, key=lambda key: not usable[key])
 

@@ -12,6 +12,7 @@ from results.rows import DISTURBANCE, disturbance
 from results.schema import Row
 from results.settings import SettingsColumn, comparable, settings_of, timing_of
 from results.shapes import Shape, parse_spec
+from results.work import asked_shapes, has_figure, is_capacity
 
 _DIFFERENCES = {
     "model_hash": "the model's content differs",
@@ -21,7 +22,7 @@ _DIFFERENCES = {
     "timing": "the timing settings differ",
     "cuda_graph": "only one ran as a CUDA graph",
 }
-COLUMNS = (*_DIFFERENCES, "kind", "family", "precision_share", *DISTURBANCE)
+COLUMNS = (*_DIFFERENCES, "kind", "family", "precision_share", "capacity_settled", *DISTURBANCE)
 _FOLLOWS_AXIS = {
     "precision": ("precision_route",),
     "profile": RANGE,
@@ -39,8 +40,9 @@ _DEFAULTED = [
 
 def unknowns(row: Row, baseline: Row, by: str) -> str | None:
     """Say why no ratio can be taken, if none can. Two unknowns are not known to be equal."""
-    if not (row["median_ms"] and baseline["median_ms"]):
-        return f"no ratio: {'the baseline' if row['median_ms'] else 'this row'} has no median"
+    if not (has_figure(row) and has_figure(baseline)):
+        side = "the baseline" if has_figure(row) else "this row"
+        return f"no ratio: {side} has no {'capacity' if is_capacity(row) else 'median'}"
     if row["shapes"] is None and row["batch"] is None:
         return "no ratio: the shapes are unknown"
     if row["precision"] is None and by != "precision":
@@ -80,6 +82,8 @@ def mismatches(row: Row, baseline: Row, by: str) -> list[str]:
         found.append("the inputs' shapes differ")
     if timing_of(row)["cold_l2"] != timing_of(baseline)["cold_l2"]:
         found.append("only one was timed with a cold L2 cache")
+    if any(side.get("capacity_settled") is False for side in both):
+        found.append("a rate was held before power and temperature had settled")
     unused = (side["precision"] for side in both if side["precision_share"] == 0)
     found += [f"no matrix layer of the {name} row ran in {name}" for name in unused]
     for side in both:
@@ -89,12 +93,14 @@ def mismatches(row: Row, baseline: Row, by: str) -> list[str]:
 
 
 def _sizes(row: Row) -> list[Shape]:
-    return sorted(parse_spec(row["shapes"] or "").values())
+    return sorted(parse_spec(asked_shapes(row) or "").values())
 
 
 def _differs(row: Row, other: Row, column: str) -> bool:
     if column == "builder" or column == "timing":
         return comparable(column, row[column]) != comparable(column, other[column])
+    if column in RANGE and is_capacity(row) and is_capacity(other):
+        return False  # Each search chose its own.
     return row[column] != other[column]
 
 

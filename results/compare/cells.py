@@ -1,12 +1,14 @@
 """One candidate in one case: its latency over identical devices, and its ratio to the baseline.
 
 A unit is one device. Identical units are pooled, and one that lags behind its peers is named.
+What stands for the latency of a capacity row is its time for each request.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from agents.worker.contract import Status
@@ -14,12 +16,22 @@ from results.columns import MEDIAN_WITH_INTERVAL
 from results.compare.caveats import differences, mismatches, unknowns
 from results.rows import disturbance, is_shared, names_no_model
 from results.schema import Row
-from results.statistics import Allowance, Estimate, Spread, geometric_mean, latency_of, pooled
+from results.statistics import (
+    CAPACITY_WITH_INTERVAL,
+    Allowance,
+    Estimate,
+    Spread,
+    cost_of,
+    geometric_mean,
+    pooled,
+)
+from results.work import has_figure, is_capacity
 
 # Latencies that are closer than this, with confidence, are the same.
 MARGIN = 0.02
 HARDWARE = ("device_model", "kind", "memory_gb", "threads")
 RATIO = ("ratio", "ratio_low", "ratio_high")
+NO_RATE = "serves no load within the limit"
 
 
 class RatioVerdict(StrEnum):
@@ -59,9 +71,10 @@ def hardware(row: Row) -> tuple[object, ...] | None:
 
 def pool_units(rows: Sequence[Row]) -> PooledUnits:
     """Pool the rows of identical units, given oldest first, that are like the latest good one."""
-    good = [row for row in rows if row["status"] == Status.OK and row["median_ms"]]
+    good = [row for row in rows if row["status"] == Status.OK and has_figure(row)]
     alone = [row for row in good if not is_shared(row)]
-    lead, latencies, remarks, disturbed = (alone or good or rows)[-1], {}, [], []
+    lead = [*rows, *(alone or good), *filter(cost_of, alone or good)][-1]
+    latencies, remarks, disturbed = {}, [], []
     for row in rows:
         if row is not lead and row["status"] != Status.OK:
             if good or row["status"] != lead["status"]:
@@ -71,8 +84,11 @@ def pool_units(rows: Sequence[Row]) -> PooledUnits:
             remarks.append(f"{row['device']} is left out ({', '.join(found)})")
         elif alone and is_shared(row):
             remarks.append(f"{row['device']} is left out ({disturbance(row)})")
-        elif row["median_ms"]:
-            latencies[row["device"]] = latency_of(row)
+        elif has_figure(row):
+            if cost := cost_of(row):
+                latencies[row["device"]] = cost
+            elif cost_of(lead):
+                remarks.append(f"{row['device']} is left out (it {NO_RATE})")
             if what := disturbance(row):
                 disturbed.append(f"{row['device']} was {what}")
     if len(latencies) > 1:
@@ -81,7 +97,10 @@ def pool_units(rows: Sequence[Row]) -> PooledUnits:
         if len({not row["power_limit_w"] for row in good if row["device"] in latencies}) > 1:
             remarks.append("the power limit of some units is unknown")
         mean = pooled(list(latencies.values()))
-        lead = lead | dict(zip(MEDIAN_WITH_INTERVAL, (mean.value, *mean.interval()), strict=True))
+        columns: Sequence[str] = MEDIAN_WITH_INTERVAL
+        if is_capacity(lead):
+            mean, columns = replace(mean, log=math.log(1000) - mean.log), CAPACITY_WITH_INTERVAL
+        lead = lead | dict(zip(columns, (mean.value, *mean.interval()), strict=True))
     counted = {row["device"]: row for row in rows if row["device"] in latencies}
     return PooledUnits(lead, latencies, counted, remarks, disturbed)
 
@@ -148,10 +167,15 @@ def cell_figures(
     slow: Mapping[str, Lag],
     allowance: Allowance,
 ) -> Row:
-    """Return a cell's latency, ratio, verdict and caveats."""
+    """Return a cell's latency or capacity, its ratio, verdict and caveats."""
     ratio, remarks = (
         _ratio(pool, baseline, by, allowance) if baseline and baseline is not pool else (None, [])
     )
+    judged, figures = verdict(ratio) if ratio else None, MEDIAN_WITH_INTERVAL
+    if is_capacity(pool.row):
+        ratio, figures = ratio and replace(ratio, log=-ratio.log), CAPACITY_WITH_INTERVAL
+        if baseline and baseline is not pool:
+            judged = judged or _verdict_without_ratio(pool.row, baseline.row)
     values = (ratio.value, *ratio.interval()) if ratio else (None, None, None)
     units = sorted(pool.latencies, key=str) if len(pool.latencies) > 1 else []
     lagging = [
@@ -161,13 +185,22 @@ def cell_figures(
         if (lag := slow.get(unit))
     ]
     return {
-        **{column: pool.row[column] for column in MEDIAN_WITH_INTERVAL},
+        **dict.fromkeys((*MEDIAN_WITH_INTERVAL, *CAPACITY_WITH_INTERVAL)),
+        **{column: pool.row[column] for column in figures},
         **dict(zip(RATIO, values, strict=True)),
-        "verdict": verdict(ratio).value if ratio else None,
+        "verdict": judged.value if judged else None,
         "caveats": "; ".join([*pool.disturbed, *remarks, *pool.remarks]) or None,
         "units": len(pool.latencies) or None,
         "slow_units": "; ".join(lagging) or None,
     }
+
+
+def _verdict_without_ratio(row: Row, base: Row) -> RatioVerdict | None:
+    """Judge two capacities of which one is 0."""
+    if not all(side["status"] == Status.OK and has_figure(side) for side in (row, base)):
+        return None
+    ours, theirs = (bool(side["capacity_per_s"]) for side in (row, base))
+    return None if ours == theirs else RatioVerdict.FASTER if ours else RatioVerdict.SLOWER
 
 
 def _ratio(
@@ -183,6 +216,8 @@ def _ratio(
         return None, [missing]
     ours, theirs, remarks = pool.latencies, baseline.latencies, mismatches(row, base, by)
     remarks += [f"in the baseline, {remark}" for remark in baseline.disturbed]
+    if not (ours and theirs):
+        return None, [f"{'the baseline' if ours else 'it'} {NO_RATE}", *remarks]
     shared = [unit for unit in ours if unit in theirs]
     if by != "device" and ours.keys() != theirs.keys():
         remarks.append(

@@ -22,13 +22,19 @@ class Overview:
 def models_against_devices(cells: Sequence[Row]) -> Overview:
     """Choose a case for each model: the one that most devices ran, at the least batch, the fastest.
 
-    A device that did not run that case gets a further line, so that none is missing for a model.
+    It is of the model's newest file. A device that did not run that case gets a further line, so
+    that none is missing for a model.
     """
     lines = []
     for of_model in grouped(cells, lambda cell: cell["model"]):
         cases = [{c["candidate"]: c for c in own} for own in grouped(of_model, lambda c: c["case"])]
         shown: set[str] = set()
-        for number, case in enumerate(sorted(cases, key=_rank)):
+        files = list(dict.fromkeys(cell["model_hash"] for cell in of_model if _has_time(cell)))
+        newest = next(filter(None, reversed(files)), None)
+        cases.sort(
+            key=lambda case: (newest not in (c["model_hash"] for c in case.values()), _rank(case))
+        )
+        for number, case in enumerate(cases):
             if not number or _measured(case).keys() - shown:
                 lines.append(case)
                 shown.update(_measured(case))
@@ -38,8 +44,11 @@ def models_against_devices(cells: Sequence[Row]) -> Overview:
 
 
 def _measured(case: dict[str, Row]) -> dict[str, float]:
-    good = (cell for cell in case.values() if cell["status"] == Status.OK and cell["median_ms"])
-    return {cell["candidate"]: cell["median_ms"] for cell in good}
+    return {cell["candidate"]: cell["median_ms"] for cell in case.values() if _has_time(cell)}
+
+
+def _has_time(cell: Row) -> bool:
+    return cell["status"] == Status.OK and bool(cell["median_ms"])
 
 
 def _rank(case: dict[str, Row]) -> tuple[float, ...]:

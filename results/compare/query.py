@@ -19,11 +19,12 @@ from results.schema import Row
 from results.select import NESTED_COLUMNS, columns_of, distinct, mask, no_match, predicate
 from results.statistics import Allowance
 from results.store import Store
+from results.work import SEARCH_COLUMNS
 
 log = logging.getLogger("trtfleet")
 
 _IDS = ("run_id", "measurement_id")
-_VARIANT = ("model_hash", "timing", "builder", "input_values", "threads", *RANGE)
+_VARIANT = ("model_hash", "timing", "builder", "input_values", "threads", *RANGE, *SEARCH_COLUMNS)
 _GROUPED = tuple(dict.fromkeys((*IDENTITY, *UNIT, *_VARIANT, "status", "fault", "conditions")))
 # A model that is retrained every night would otherwise have a line for each night.
 _MOST_FILES = 5
@@ -105,7 +106,7 @@ def _compare(
     by, rows = "device" if asked.by == "device_model" else asked.by or _named_axis(asked), []
     if by != "run":
         named = np.logical_or.reduce([sides[t] for t in sides if "model_hash" in columns_of([t])])
-        recent = _recent_files(table, chosen) | (chosen & named)
+        recent = recent_files(table, chosen) | (chosen & named)
         rows = fetch(_first_and_last(table, recent, list(sides.values())))
         by = by or default_axis(rows, asked.pool, list(filter(None, (baseline, candidate))))
     if by == "run":
@@ -120,7 +121,7 @@ def _compare(
     return compare(rows, by, baseline, candidate, asked.pool, learn({row["model"] for row in rows}))
 
 
-def _recent_files(table: pa.Table, chosen: np.ndarray) -> np.ndarray:
+def recent_files(table: pa.Table, chosen: np.ndarray) -> np.ndarray:
     """Keep the chosen rows of the last few files that each device ran under each model's name."""
     columns = {name: distinct(table[name]) for name in ("model", "device", "model_hash")}
     digests, of_row = columns["model_hash"]

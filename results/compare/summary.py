@@ -5,16 +5,24 @@ from __future__ import annotations
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 
 from agents.worker.contract import Status
 from results.compare.cases import case_columns, describe
-from results.compare.cells import RATIO, verdict_between
+from results.compare.cells import NO_RATE, RATIO, verdict_between
 from results.rows import split_notes
 from results.schema import Row
 from results.steering import steering_values
-from results.work import has_many_shapes, short_sizes
+from results.work import as_asked, has_many_shapes, is_capacity, short_sizes
 
-COLUMNS = ("candidate", "baseline", "cases", *RATIO, "verdict", "cases_with_caveats")
+COLUMNS = ("candidate", "baseline", "measure", "cases", *RATIO, "verdict", "cases_with_caveats")
+
+
+class Measure(StrEnum):
+    """What a mean's ratios are of."""
+
+    LATENCY = "latency"
+    CAPACITY = "capacity"
 
 
 @dataclass(frozen=True)
@@ -27,15 +35,17 @@ class ComparisonSummary:
 
 
 def summarize(cells: Sequence[Row]) -> ComparisonSummary:
-    """Average the cells from `compare`. Cases with different baselines are averaged apart."""
-    groups: dict[str | None, dict[int, dict[str, Row]]] = {}
+    """Average the cells from `compare`: each baseline apart, and capacity apart from latency."""
+    groups: dict[tuple[str | None, bool], dict[int, dict[str, Row]]] = {}
     for cell in cells:
-        case = groups.setdefault(cell["baseline"], {}).setdefault(cell["case"], {})
+        case = groups.setdefault((cell["baseline"], is_capacity(cell)), {}).setdefault(
+            cell["case"], {}
+        )
         case[cell["candidate"]] = cell
     names, means, left_out = _case_names(cells), [], dict[str, list[str]]()
-    for baseline, cases in groups.items():
+    for (baseline, of_capacity), cases in groups.items():
         if baseline is None:
-            left_out["no baseline"] = [names[number] for number in cases]
+            left_out.setdefault("no baseline", []).extend(names[number] for number in cases)
             continue
         others = [
             cell for case in cases.values() for name, cell in case.items() if name != baseline
@@ -50,7 +60,7 @@ def summarize(cells: Sequence[Row]) -> ComparisonSummary:
                 common.append(case)
         for name in dict.fromkeys(cell["candidate"] for cell in others):
             counted = [case[name] for case in common if name in rated]
-            means.append({"candidate": name, "baseline": baseline, **_mean(counted)})
+            means.append({"candidate": name, "baseline": baseline, **_mean(counted, of_capacity)})
     slow = (remark for cell in cells for remark in split_notes(cell["slow_units"]))
     return ComparisonSummary(means, left_out, list(dict.fromkeys(slow)))
 
@@ -60,17 +70,22 @@ def _gaps(case: dict[str, Row], baseline: str, rated: Sequence[str]) -> Iterator
     if (status := case[baseline]["status"]) != Status.OK:
         yield f"{baseline} {status}"
         return
+    if case[baseline]["capacity_per_s"] == 0:
+        yield f"{baseline} {NO_RATE}"
+        return
     if not rated:
         yield "no ratio"
     for name in rated:
         if name not in case:
             yield f"{name} not run"
+        elif case[name]["capacity_per_s"] == 0:
+            yield f"{name} {NO_RATE}"
         elif case[name]["ratio"] is None:
             status = case[name]["status"]
             yield f"{name} {'has no ratio' if status == Status.OK else status}"
 
 
-def _mean(cells: Sequence[Row]) -> Row:
+def _mean(cells: Sequence[Row], of_capacity: bool) -> Row:
     """Average ratios, and their intervals' ends: shapes share passes, so errors may not cancel."""
 
     def of(column: str) -> float | None:
@@ -78,8 +93,12 @@ def _mean(cells: Sequence[Row]) -> Row:
         return statistics.geometric_mean(values) if values and all(values) else None
 
     mean = {column: of(column) for column in RATIO}
-    verdict = verdict_between(mean["ratio_low"], mean["ratio_high"])
+    low, high = mean["ratio_low"], mean["ratio_high"]
+    if of_capacity and low and high:
+        low, high = 1 / high, 1 / low
+    verdict = verdict_between(low, high)
     return {
+        "measure": Measure.CAPACITY.value if of_capacity else Measure.LATENCY.value,
         "cases": len(cells),
         **mean,
         "verdict": verdict.value if cells else None,
@@ -89,7 +108,7 @@ def _mean(cells: Sequence[Row]) -> Row:
 
 def _case_names(cells: Sequence[Row]) -> dict[int, str]:
     """Name each case by its model and shapes, and whatever else tells the cases apart."""
-    first = {cell["case"]: cell for cell in reversed(cells)}
+    first = {cell["case"]: as_asked(cell) for cell in reversed(cells)}
     telling = [
         column
         for column in (case_columns(cells[0]["by"]) if cells else ())

@@ -7,13 +7,14 @@ from collections.abc import Hashable, Sequence
 
 from results.rows import groups_by
 from results.schema import Row
+from results.work import SEARCH_COLUMNS, asked_shapes
 
 # All that `unit_of` reads.
 UNIT = ("device", "device_uuid", "machine_id", "imported_from")
 # Rows that agree in these did the same work on the same hardware, whatever it was called.
 CASE = (
     *("model", "precision", "profile", "shapes", "input_values", "concurrency"),
-    *("kind", "device_model", "runtime", "backend"),
+    *("kind", "device_model", "runtime", "backend", *SEARCH_COLUMNS),
 )
 
 
@@ -39,7 +40,7 @@ def name_in_host(row: Row) -> str:
 
 
 def case_of(row: Row) -> tuple[Hashable, ...]:
-    return tuple(row[column] for column in CASE)
+    return tuple(asked_shapes(row) if name == "shapes" else row.get(name) for name in CASE)
 
 
 def named_by_unit(rows: Sequence[Row], follow_renames: bool = True) -> list[Row]:

@@ -9,9 +9,9 @@ from collections.abc import Hashable, Sequence
 from inventory.backends import backend_of
 from results.rows import groups_by
 from results.schema import Row
-from results.settings import comparable, timing_of
+from results.settings import comparable
 from results.shapes import format_shape, parse_spec
-from results.work import Work, work_of
+from results.work import Work, is_capacity, work_of
 
 RANGE = ("min_shapes", "opt_shapes", "max_shapes")
 _NO_GRAPH = "cuda_graph=false"
@@ -23,7 +23,7 @@ Build = tuple[str, ...]
 def with_work(rows: Sequence[Row]) -> list[Row]:
     """Give each row its `load`, and a `file` where its model's name stands for several.
 
-    A sustained run is another load, and so is a CPU's with fewer threads than it has had.
+    A capacity search is another load, and so is a CPU's run with fewer threads than it has had.
     A log has no digest, so its row goes with the latest row of that name under the same load.
     """
     digested = groups_by((row for row in rows if row["model_hash"]), lambda row: row["model"])
@@ -40,8 +40,8 @@ def with_work(rows: Sequence[Row]) -> list[Row]:
             work = _nearest(work, known.get(row["model"], []), bool(row["imported_from"]))
         file = work.model_hash if files.get(row["model"], 0) > 1 else None
         load = work.load
-        if timing_of(row).get("preset") == "sustained":
-            load += ("sustained",)
+        if is_capacity(row):
+            load += (f"p99<={row['capacity_limit_ms']:g}ms",)
         if row["threads"] and row["threads"] < threads[row["device"], row["device_model"]]:
             load += (f"threads={row['threads']}",)
         marked.append(row | {"file": file and f"file {file[:8]}", "load": load})
@@ -71,7 +71,9 @@ def telling_settings(build: Build, builds: Sequence[Build]) -> list[str]:
 def _build(row: Row, with_range: bool) -> Build | None:
     if row["imported_from"] or not backend_of(row["backend"]).builds_engines:
         return None
-    return _words(row["builder"], *(row[end] for end in RANGE if with_range))
+    return _words(
+        row["builder"], *(row[end] for end in RANGE if with_range and not is_capacity(row))
+    )
 
 
 @functools.lru_cache(maxsize=4096)

@@ -13,13 +13,15 @@ from results.compare import summary as summaries
 from results.compare.cases import case_columns, describe
 from results.compare.cells import RATIO
 from results.compare.overview import Overview, models_against_devices
-from results.compare.summary import ComparisonSummary, summarize
+from results.compare.summary import ComparisonSummary, Measure, summarize
 from results.output import Format, emit, escaped, half_width, printable
 from results.rows import grouped, groups_by
 from results.schema import Row
 from results.show import Footnotes, import_remarks, optional_columns, short_shapes, styled
+from results.statistics import CAPACITY_WITH_INTERVAL
 from results.steering import steering_values
 from results.tables import table
+from results.work import as_asked, is_capacity
 
 _CANDIDATES_ACROSS = 3
 _CASES_NAMED = 5
@@ -42,10 +44,13 @@ def show_comparison(cells: Sequence[Row], output: Format) -> None:
     case = [column for column in case_columns(cells[0]["by"]) if column not in unused]
     if any(cell["work"] for cell in cells):
         case.append("work")
-    shown = [*case, "candidate", *MEDIAN_WITH_INTERVAL, *RATIO, "verdict", "status", "caveats"]
+    figures = [] if all(map(is_capacity, cells)) else [*MEDIAN_WITH_INTERVAL]
+    if any(map(is_capacity, cells)):
+        figures += ["request_shapes", *CAPACITY_WITH_INTERVAL]
+    shown = [*case, "candidate", *figures, *RATIO, "verdict", "status", "caveats"]
     if "imported_from" in used:
         shown.append("imported_from")
-    emit(cells, output, shown, lambda console: _draw_comparison(console, cells))
+    emit(cells, output, shown, lambda console: _draw_comparisons(console, cells))
     if output is Format.MARKDOWN and ((found := summarize(cells)).means or found.slow_units):
         print()
         show_summary(cells, output)
@@ -70,6 +75,13 @@ def show_summary(cells: Sequence[Row], output: Format) -> None:
             print(f"\n{escaped(printable(remark))}")
 
 
+def _draw_comparisons(console: Console, cells: Sequence[Row]) -> None:
+    for number, own in enumerate(grouped(cells, is_capacity)):
+        if number:
+            console.print()
+        _draw_comparison(console, own)
+
+
 def _draw_comparison(console: Console, cells: Sequence[Row]) -> None:
     down = case_columns(cells[0]["by"])
     inner = [column for column in _INNER if column in down]
@@ -83,7 +95,8 @@ def _draw_comparison(console: Console, cells: Sequence[Row]) -> None:
         inner.insert(0, "model")
     elif "model" in down:
         headed.insert(0, "model")
-    if several_models and cells[0]["by"] == "device" and count("candidate") > 1:
+    of_devices = cells[0]["by"] == "device" and count("candidate") > 1
+    if several_models and of_devices and not is_capacity(cells[0]):
         overview = models_against_devices(cells)
         _draw_overview(console, overview, inner)
         _draw_legend_and_summary(console, cells)
@@ -119,15 +132,17 @@ def _draw_overview(console: Console, overview: Overview, inner: list[str]) -> No
 
 
 def _draw_legend_and_summary(console: Console, cells: Sequence[Row]) -> None:
-    console.print("Median ms, then the ratio to the baseline with its 95% interval.", style="dim")
+    figure = "Requests a second within the limit" if is_capacity(cells[0]) else "Median ms"
+    console.print(f"{figure}, then the ratio to the baseline with its 95% interval.", style="dim")
     if pools := dict.fromkeys(cell["device"] for cell in cells if (cell["units"] or 0) > 1):
         console.print(Text(printable(f"Pooled, unless --no-pool: {'; '.join(pools)}."), "dim"))
     _draw_summary(console, summarize(cells), before="\n")
 
 
 def _draw_summary(console: Console, summary: ComparisonSummary, before: str = "") -> None:
-    if summary.means:
-        console.print(f"{before}Geometric mean over the cases that all ran", style="bold")
+    for measure, means in groups_by(summary.means, lambda mean: mean["measure"]).items():
+        of = " of capacity" if measure == Measure.CAPACITY else ""
+        console.print(f"{before}Geometric mean{of} over the cases that all ran", style="bold")
         notes, numbers = Footnotes(), ["cases", "ratio", "±95%"]
         lines = [
             [
@@ -135,7 +150,7 @@ def _draw_summary(console: Console, summary: ComparisonSummary, before: str = ""
                 half_width(mean["ratio"], mean["ratio_high"]),
                 styled(mean["verdict"] or "no ratio") + notes.mark(_caveats_of(mean)),
             ]
-            for mean in summary.means
+            for mean in means
         ]
         console.print(table(["candidate", "baseline", *numbers, "verdict"], lines, numbers))
         notes.print(console)
@@ -188,11 +203,11 @@ def _case_name(case: Sequence[Row], inner: list[str]) -> str:
         missing = "unknown precision" if column == "precision" else None
         return "/".join(dict.fromkeys(filter(None, (cell[column] or missing for cell in case))))
 
-    first, shapes = case[0], dict.fromkeys(map(short_shapes, case))
+    first, shapes = case[0], dict.fromkeys(short_shapes(as_asked(cell)) for cell in case)
     sizes = (
         f"batch {first['batch']}"
-        if first["by"] == "model" and len(shapes) > 1
-        else next(iter(shapes))
+        if first["by"] == "model" and len(shapes) > 1 and not is_capacity(first)
+        else " / ".join(shapes if is_capacity(first) else list(shapes)[:1])
     )
     lines = [" ".join(map(named, inner[:-1])), sizes, *steering_values(first), first["work"]]
     return "\n".join(filter(None, lines)).strip()
@@ -200,7 +215,7 @@ def _case_name(case: Sequence[Row], inner: list[str]) -> str:
 
 def _cell_text(cell: Row, notes: Footnotes) -> Text:
     latency = (COLUMNS[name].cell(cell) for name in ("median_ms", "median_high_ms"))
-    text = Text(" ".join(latency).strip())
+    text = Text(_capacity(cell) if is_capacity(cell) else " ".join(latency).strip())
     if cell["status"] != Status.OK:
         text.append("\n" if text else "").append(styled(cell["status"]))
     elif cell["candidate"] == cell["baseline"]:
@@ -208,8 +223,18 @@ def _cell_text(cell: Row, notes: Footnotes) -> Text:
     elif cell["ratio"] is not None:
         words = (_times(cell["ratio"]), half_width(cell["ratio"], cell["ratio_high"]))
         text.append(f"\n{' '.join(filter(None, words))} ").append(styled(cell["verdict"]))
+    elif cell["verdict"]:
+        text.append("\n").append(styled(cell["verdict"]))
     remarks = (cell["reason"], *import_remarks(cell), cell["caveats"], cell["slow_units"])
     return text.append(notes.mark(*remarks))
+
+
+def _capacity(cell: Row) -> str:
+    rate, low, high = (cell[column] for column in CAPACITY_WITH_INTERVAL)
+    if not rate:
+        return "" if rate is None else "0/s"
+    width = half_width(rate, max(high, rate**2 / low)) if low and high else None
+    return " ".join(filter(None, (f"{COLUMNS['capacity_per_s'].text(rate)}/s", width)))
 
 
 def _times(ratio: float | None) -> str | None:

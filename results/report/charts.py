@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from results.check.findings import Aspect
-from results.columns import COLUMNS
+from results.columns import COLUMNS, MEDIAN_WITH_INTERVAL
 from results.procure.answer import SizedBy
 from results.procure.assessment import PowerSource
 from results.report import words
@@ -14,6 +14,7 @@ from results.report.checks import CampaignHistory
 from results.report.ranking import Point, size_of
 from results.report.sections import CostliestLayers, CostSection
 from results.schema import Row
+from results.work import is_capacity
 
 # The page has a filter for each of these.
 FILTERS = (words.model, words.device, words.backend, words.precision, words.profile, words.batch)
@@ -26,6 +27,8 @@ HEADINGS = {
 def measurement(row: Row, point: Point, on_front: bool, percentiles: list[float] | None) -> Row:
     """Describe one row. Of a whole module's rows, only the slowest carries the module's figures."""
     is_lead = row is point.row
+    if is_capacity(row):  # The charts are of latency, and a search chose this row's batch.
+        row = row | dict.fromkeys((*MEDIAN_WITH_INTERVAL, "p99_ms", "h2d_ms", "d2h_ms"))
     copies = row["h2d_ms"], row["d2h_ms"]
     return {
         **{label.__name__: label(row) for label in (*FILTERS, words.shape)},

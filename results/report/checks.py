@@ -22,7 +22,7 @@ from results.report.words import Sentence, count
 from results.rows import grouped, groups_by
 from results.schema import Row
 from results.store import Store
-from results.work import is_unmeasured
+from results.work import is_capacity, is_unmeasured
 
 _MOST_CAMPAIGNS, _MOST_TOLD, _MOST_LISTED = 10, 3, 500
 _QUIET = (Verdict.STEADY, Verdict.ACCEPTED, Verdict.UNJUDGED)
@@ -75,7 +75,7 @@ def histories(
 
 def _history(scope: CheckScope, rows: list[Row], runs: list[Row]) -> CampaignHistory:
     rows = list({(row["series_id"], namesake(row)): row for row in rows}.values())
-    nights, medians = [], {}
+    rows, nights, medians = [row for row in rows if not is_capacity(row)], [], {}
     if rows:
         past = read_history(
             scope.store, rows, [run["run_id"] for run in runs], renames=read_renames(scope.store)

@@ -15,7 +15,12 @@ from results.statistics import Allowance
 from results.work import work_of
 
 _FEW_LINES = 12
-_ALIKE = (*(column for column in IDENTITY if column != "device"), "batch", "imported_from")
+_ALIKE = (
+    *(column for column in IDENTITY if column != "device"),
+    "batch",
+    "imported_from",
+    "model_hash",
+)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from results.compare.query import allowance_of
 from results.errors import InputError
 from results.procure.history import relevant_rows
 from results.procure.load import Load, Terms
-from results.report import charts, checks, sections, snapshot, words
+from results.report import capacity, charts, checks, sections, snapshot, words
 from results.report.overview import overview
 from results.report.ranking import contenders, pareto_front, points_of
 from results.report.sections import CostSection
@@ -31,6 +31,7 @@ from results.rows import conditions_of, grouped
 from results.schema import Row
 from results.store import Store
 from results.store.storage import write_atomically
+from results.work import is_capacity
 
 MOST_ROWS, MOST_BYTES = 2000, 10_000_000
 _MOST_LOADS_A_ROW = 20
@@ -113,14 +114,19 @@ def _content(
     changed = (words.model(finding.row) for finding in news)
     models = list(dict.fromkeys([*_bought(costs), *changed, *map(words.model, rows)]))
     allowance, change_of = allowance_of(store, models), checks.findings_by_row(news, rows)
-    side_by_side = overview(rows, models, change_of, allowance)
+    side_by_side = overview(_plain(rows), models, change_of, allowance)
+    capacities = capacity.capacities(
+        list(filter(is_capacity, rows)), models, allow_unchecked, allowance
+    )
     engines, more_engines = sections.costliest_layers(store, rows)
     rank = {model: position for position, model in enumerate(models)}
-    rows = sorted(rows, key=lambda row: rank[words.model(row)])
+    every = sorted(rows, key=lambda row: (is_capacity(row), rank[words.model(row)]))
+    rows = _plain(every)
     engines.sort(key=lambda engine: rank[words.model(engine.row)])
     points = points_of(rows, allow_unchecked)
-    point_of = {row["measurement_id"]: point for point in points for row in point.rows}
-    row_numbers = {row["measurement_id"]: number for number, row in enumerate(rows)}
+    all_points = [*points, *(entry.point for entry in capacities.entries)]
+    point_of = {row["measurement_id"]: point for point in all_points for row in point.rows}
+    row_numbers = {row["measurement_id"]: number for number, row in enumerate(every)}
     front = {point for rivals in contenders(points) for point in pareto_front(rivals)}
     percentiles = sections.percentiles(store, rows)
     paced = snapshot.paced_loads(store, index, rows)
@@ -134,7 +140,7 @@ def _content(
         "headings": charts.HEADINGS,
         "rows": [
             charts.measurement(row, point_of[key], point_of[key] in front, percentiles.get(key))
-            for key, row in zip(row_numbers, rows, strict=True)
+            for key, row in zip(row_numbers, every, strict=True)
         ],
         "campaigns": [charts.history(campaign, row_numbers) for campaign in campaigns],
         "engines": [charts.operators(engine, row_numbers) for engine in engines],
@@ -142,10 +148,12 @@ def _content(
     }
     return {
         "data": data,
-        "rows": rows,
+        "rows": every,
+        "plain_rows": rows,
+        "capacities": capacities,
         "allow_unchecked": allow_unchecked,
         "sentences": summary_sentences(
-            points, campaigns, costs, [row for row, _ in paced], allowance
+            points, capacities, campaigns, costs, [row for row, _ in paced], allowance
         ),
         "matrices": sections.matrices(points, allowance),
         "front": front,
@@ -165,11 +173,15 @@ def _content(
         "more_campaigns": more_campaigns,
         "engines": engines,
         "more_engines": more_engines,
-        "versions": _distinct(rows, _VERSIONS, words.device, words.backend),
-        "settings": _distinct(rows, _SETTINGS, words.model, words.backend),
+        "versions": _distinct(every, _VERSIONS, words.device, words.backend),
+        "settings": _distinct(every, _SETTINGS, words.model, words.backend),
         "number_of": lambda row: row_numbers.get(row["measurement_id"]),
         "point_of": lambda row: point_of[row["measurement_id"]],
     }
+
+
+def _plain(rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if not is_capacity(row)]
 
 
 def _distinct(

@@ -11,22 +11,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from agents.worker.contract import Status
 from results.compare.absences import placed_absences
+from results.compare.query import recent_files
 from results.compare.units import are_other_units, case_of, named_by_unit
+from results.compare.variants import with_work
 from results.procure import history
 from results.procure.paced import LOAD
 from results.rows import grouped, groups_by
 from results.schema import Row
 from results.select import columns_of, mask, no_match
 from results.store import Store
-from results.work import is_unmeasured, work_of
+from results.work import has_figure, is_unmeasured, work_of
 
 # A series that was measured in two of these states has a row for each.
 _STATE = ("series_id", "device_model", "power_mode", "clocks")
 _UNIT = ("device_uuid", "machine_id")
 INDEX = (
     *("run_id", "measurement_id", "model", "device", "imported_from", "median_ms"),
-    *("timing", "status", "fault"),
+    *("model_hash", "timing", "status", "fault"),
     *(*_STATE, *_UNIT, *LOAD),
 )
 
@@ -47,34 +50,46 @@ def read_index(
 
 
 def latest(index: pa.Table) -> pa.Table:
-    """Keep every imported row, and each series' last row for each state, timing and outcome."""
-    keys = [*_STATE, *_UNIT, "timing", "status", "fault"]
+    """Keep every imported row, and each series' last row for each state, work and outcome."""
+    keys = [*_STATE, *_UNIT, "model_hash", "timing", "status", "fault"]
     numbered = index.select(keys).unify_dictionaries()
     numbered = numbered.append_column("row", [np.arange(index.num_rows)])
     own = pc.and_(index["imported_from"].is_null(), index["series_id"].is_valid())
     kept = ~own.to_numpy()
     groups = numbered.filter(own).group_by(keys).aggregate([("row", "max")])
     kept[groups["row_max"].to_numpy()] = True
-    return index.filter(kept)
+    return index.filter(recent_files(index, kept))
 
 
 def count_cases(index: pa.Table) -> int:
     """Count the index's imported rows, and its series in each of their states."""
     own = index.filter(pc.and_(index["imported_from"].is_null(), index["series_id"].is_valid()))
-    states = own.select([*_STATE, *_UNIT]).unify_dictionaries().group_by([*_STATE, *_UNIT])
+    keys = [*_STATE, *_UNIT, "model_hash"]
+    states = own.select(keys).unify_dictionaries().group_by(keys)
     return int(index.num_rows - own.num_rows + states.aggregate([]).num_rows)
 
 
 def without_replaced(rows: Sequence[Row]) -> list[Row]:
     """Name each unit, and drop the rows that later ones replace.
 
-    A row replaces only those under its own load, and one that was never tried replaces no result.
+    A row replaces only those of its own file and load, and one that was never tried replaces no
+    result. A campaign's failure also ends with its model's next file.
     """
     placed = named_by_unit(placed_absences(rows))
     own = [row for row in placed if row["series_id"] and not row["imported_from"]]
     by_claim = sorted(own, key=lambda row: not is_unmeasured(row))
-    last = {(_state(row), _series(row)): row for row in by_claim}
     last_of_series = {_series(row): row for row in by_claim}
+    files = {_series(row): row["model_hash"] for row in by_claim if row["model_hash"]}
+
+    def work(row: Row) -> Hashable:
+        return _state(row), _series(row), row["model_hash"] or files.get(_series(row))
+
+    def has_ended(row: Row) -> bool:
+        now = last_of_series[_series(row)]
+        mended = row["model_hash"] != now["model_hash"] and row["campaign"] == now["campaign"]
+        return now is not row and (not has_figure(row) or (row["status"] != Status.OK and mended))
+
+    last = {work(row): row for row in by_claim}
 
     def on_unit(row: Row) -> Hashable:
         return row["device"], case_of(row), row["power_mode"], row["clocks"]
@@ -83,11 +98,15 @@ def without_replaced(rows: Sequence[Row]) -> list[Row]:
     replaced = {
         row["measurement_id"]
         for row in own
-        if last[_state(row), _series(row)] is not row
-        or not (row["median_ms"] or last_of_series[_series(row)] is row)
+        if last[work(row)] is not row
+        or has_ended(row)
         or last_names[on_unit(row)] != row.get("stored_device")
     }
-    return [row for row in placed if row["measurement_id"] not in replaced]
+    kept = [row for row in placed if row["measurement_id"] not in replaced]
+    return [
+        row | {"file": None if row["imported_from"] else marked["file"]}
+        for row, marked in zip(kept, with_work(kept), strict=True)
+    ]
 
 
 def _series(row: Row) -> Hashable:
@@ -118,10 +137,10 @@ def whole_models(index: pa.Table, most: int, first: Sequence[str] = ()) -> pa.Ta
 def paced_loads(store: Store, index: pa.Table, shown: Sequence[Row]) -> list[tuple[Row, Row]]:
     """Return the latest row of each paced load, paired with the shown row of its series.
 
-    A run has only one load, so these come from several. Rows of an earlier model file are left out.
+    A run has only one load, so these come from several.
     """
     own = index.filter(index["paced_sources"].is_valid())
-    keys = own.select([*_STATE, *_UNIT, *LOAD]).unify_dictionaries()
+    keys = own.select([*_STATE, *_UNIT, "model_hash", "timing", *LOAD]).unify_dictionaries()
     groups = keys.append_column("row", [np.arange(own.num_rows)]).group_by(keys.column_names)
     own = own.take(np.sort(groups.aggregate([("row", "max")])["row_max"].to_numpy()))
     current = groups_by(shown, _state)
@@ -130,9 +149,9 @@ def paced_loads(store: Store, index: pa.Table, shown: Sequence[Row]) -> list[tup
         (now["measurement_id"], *(row[column] for column in LOAD)): (row, now)
         for row in (fetch(store, own) if own.num_rows else ())
         for now in current[_state(row)]
-        if not (namesake(now) and are_other_units(row, now))
+        if work_of(row) == work_of(now) and not (namesake(now) and are_other_units(row, now))
     }
-    return [(row, now) for row, now in pairs.values() if work_of(row) == work_of(now)]
+    return [(row | {"file": now["file"]}, now) for row, now in pairs.values()]
 
 
 def _state(row: Row) -> tuple[object, ...]:

@@ -11,6 +11,7 @@ from results.compare.cases import compare
 from results.compare.cells import RatioVerdict, verdict
 from results.compare.summary import summarize
 from results.report import words
+from results.report.capacity import Capacities
 from results.report.checks import CampaignHistory, failing_checks, passing_checks, unchecked
 from results.report.ranking import Mark, Point, contenders, fp32_first
 from results.report.sections import WITHOUT_IMPORTS, CostSection
@@ -40,6 +41,7 @@ _COMPARED_WITHIN = {
 
 def summary_sentences(
     points: Sequence[Point],
+    capacities: Capacities,
     campaigns: Sequence[CampaignHistory],
     costs: CostSection | None,
     paced: Sequence[Row],
@@ -52,9 +54,10 @@ def summary_sentences(
     others = [rivals for rivals in workloads if rivals[0].row["model"] not in models]
     comparisons = list(_comparisons(points, allowance))
     unrankable = "No row can be ranked.", "None is both measured here and known to be accurate."
-    winners = (
-        list(_winners(others, allowance)) if workloads else [Sentence(*unrankable, "measurements")]
-    )
+    winners = list(_winners(others, allowance))
+    if points and not workloads:
+        winners = [Sentence(*unrankable, "measurements")]
+    every = [*points, *(entry.point for entry in capacities.entries)]
     means = [sentence for sentence in comparisons if not sentence.alarming]
     passed, unjudged = list(passing_checks(campaigns)), list(unchecked(campaigns))
     return [
@@ -64,11 +67,12 @@ def summary_sentences(
         *(sentence for sentence in comparisons if sentence.alarming),
         # One campaign's pass must not be taken for that of another, in which nothing was judged.
         *(unjudged + passed if passed else ()),
+        *capacities.sentences,
         *(means + winners if bought else winners + means),
         *(() if passed else unjudged),
         *_paced_loads(paced),
-        *_exclusions(points),
-        *_conditions([row for point in points for row in point.rows]),
+        *_exclusions(every),
+        *_conditions([row for point in every for row in point.rows]),
     ]
 
 

@@ -11,7 +11,7 @@ from results.columns import COLUMNS, COUNT, NUMBER
 from results.schema import Row
 from results.shapes import format_shape
 from results.steering import steering_values
-from results.work import short_sizes, work_of
+from results.work import as_asked, short_sizes, work_of
 
 # A terminal table may give the unit in its title. The report's tables have none.
 _UNITS = {"ms": "ms", "mj": "mJ"}
@@ -120,10 +120,11 @@ def day(row: Row) -> str:
 
 def shape(row: Row) -> str:
     """List the inputs' shapes without their names, and whatever else sets the amount of work."""
+    row = as_asked(row)
     if not row["shapes"]:
         return f"batch {row['batch']}" if row["batch"] else "unknown shape"
     load = () if row["imported_from"] else work_of(row).load
-    return " ".join([short_sizes(row), *steering_values(row), *load])
+    return " ".join([short_sizes(row), *steering_values(row), *load, row.get("file") or ""]).strip()
 
 
 def shape_list(shapes: Iterable[tuple[object, ...]]) -> str:

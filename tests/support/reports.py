@@ -18,6 +18,7 @@ HOSTILE = (
     "</script><!-- {{7*7}} %{x} &amp;",
 )
 _SERIES = ("model", "device", "backend", "precision", "profile", "shapes", "concurrency")
+_SEARCH = ("model", "device", "runtime", "precision", "profile", "request_shapes")
 
 
 def timed(ms, batch=1, run=1, **columns):
@@ -66,3 +67,19 @@ class Page:
 
     def front(self):
         return sorted(row["ms"] for row in self.data["rows"] if row["front"])
+
+
+def searched(rate, batch=8, run=1, limit=20.0, width=0.01, **columns):
+    """A capacity row, whose search chose `batch`. Its engine's full batches do 1.2 times `rate`."""
+    own = {
+        "capacity_limit_ms": limit,
+        "request_shapes": "x:1x4",
+        "profile": f"capacity {limit:g}ms",
+    }
+    own |= {"capacity_per_s": rate, "engine_hash": f"up to {batch}", "memory_mb": 100.0 * batch}
+    own |= dict.fromkeys(("opt_shapes", "max_shapes"), f"x:{batch}x4")
+    if rate is not None:
+        own |= {"capacity_low_per_s": rate / (1 + width), "capacity_high_per_s": rate * (1 + width)}
+    ms = None if rate is None else 1000 * batch / (1.2 * rate or 10)
+    made = timed(ms, batch, run, **(own | columns))
+    return made | {"series_id": repr([made.get(key) for key in _SEARCH])}
