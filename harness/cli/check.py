@@ -54,7 +54,6 @@ def check(
     Exit status: 3 on a regression; 1 if there was nothing to compare, a series was absent, or
     a large slowdown is unclear.
     """
-    from results.check.renames import rename_model
     from results.check.runs import accept_run, check_store
     from results.check.views import show_acceptance, show_check
 
@@ -62,8 +61,6 @@ def check(
         if any((baseline, candidate, threshold, strict, junit, summary, run, rename)):
             raise InputError("--accept judges nothing, and goes only with --where and --store")
         return show_acceptance(accept_run(store, accept, where=where))
-    for text in rename or ():
-        rename_model(store, text)
     result = check_store(
         store,
         run=run,
@@ -72,6 +69,7 @@ def check(
         candidate=candidate,
         threshold=threshold,
         strict=strict,
+        rename=rename,
         junit=junit,
         summary=summary,
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -37,7 +37,7 @@ from results.check.nightly import judge_night
 from results.check.old_runs import OldRuns
 from results.check.options import CheckOptions, CheckScope
 from results.check.pairs import judge_pairs
-from results.check.renames import read_renames
+from results.check.renames import read_renames, rename_model
 from results.check.rules import Rechecks
 from results.check.views import ci_files_guard, write_ci_files
 from results.compare.absences import host_of, is_whole_host
@@ -79,12 +79,14 @@ def check_store(
     candidate: str | None = None,
     threshold: float | str | None = None,
     strict: bool = False,
+    rename: str | Sequence[str] | Mapping[str, str] | None = None,
     junit: str | os.PathLike[str] | None = None,
     summary: str | os.PathLike[str] | None = None,
 ) -> CheckResult:
     """Judge a run as `trtfleet check` does, and write the JUnit file and the summary if asked.
 
-    `threshold` is a fraction, as in 0.05, or a percentage with its sign, as in "5%".
+    `threshold` is a fraction, as in 0.05, or a percentage with its sign, as in "5%". `rename` is
+    "OLD=NEW", a list of those, or a mapping from old names to new ones.
     """
     options = CheckOptions(
         baseline=baseline,
@@ -97,6 +99,10 @@ def check_store(
         run=run,
     )
     with ci_files_guard(options):
+        if isinstance(rename, Mapping):
+            rename = [f"{old}={new}" for old, new in rename.items()]
+        for text in [rename] if isinstance(rename, str) else rename or ():
+            rename_model(store, str(text))
         result = check_run(Store.open(store), options)
         write_ci_files(result, options)
     return result

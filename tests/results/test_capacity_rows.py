@@ -10,6 +10,7 @@ from results.check.runs import accept_run, check_store
 from tests.support.nights import NEW, OLD, SIDES, judged, write
 from tests.support.reports import Page, searched, timed
 
+pytestmark = pytest.mark.usefixtures("cli")
 BATCHES = [8, 32, 8, 16, 8]
 STEADY = [searched(1000 + run, batch, run) for run, batch in enumerate(BATCHES, 1)]
 

@@ -6,7 +6,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+import harness
+from results.check.history import kernels_of
 from results.check.runs import accept_run
+from results.statistics import Allowance
 from tests.results.check.test_lineage import night
 from tests.support.nights import NEW, OLD, SIDES, judged, measured, nights, write
 
@@ -43,6 +46,12 @@ def test_a_history_is_carried_to_a_new_name_for_good(cli, slowdown, status):
     assert cli("check", "--rename", "v13=v13").status == 1
     misspelt = cli("check", "--rename", "v12=v15")
     assert misspelt.status == 2 and "m, v12, v13, v14" in misspelt.err
+
+
+@pytest.mark.parametrize("rename", ["v12=v13", ["v12=v13"], {"v12": "v13"}])
+def test_python_carries_a_history_too(rename):
+    renamed(3)
+    assert harness.check(rename=rename).outcome == "regression"
 
 
 def test_a_dropped_series_is_missed_beyond_the_window(short_window):
@@ -171,3 +180,17 @@ def test_a_first_check_prints_a_few_lines(cli):
 def test_one_fast_night_of_a_new_engine_is_no_baseline():
     write(*nights([1] * 8, engine_hash="a"), *nights([0.9] + [1] * 5, 9, engine_hash="b"))
     assert judged(strict=True)[0] == 0
+
+
+def test_engines_of_one_timing_cache_count_as_one_build():
+    cache = np.array([[None, "reused", "new", "reused", "none", "reused"]], object)
+    assert kernels_of(np.array([[1, 2, 3, 4, 5]]), cache).tolist() == [[1, 6, 3, 3, 5, 3]]
+
+    def variance(timing_cache):
+        rows = [measured(1, engine_hash=str(n), timing_cache=timing_cache) for n in range(8)]
+        alike = measured(1, builds=9, build_spread_pct=0.01, timing_cache=timing_cache)
+        own = Allowance([alike]).between_builds(rows[0]).variance
+        return Allowance().between(rows[:4], rows[4:])[0].variance, own
+
+    assert variance("reused") == pytest.approx((2e-4, 1e-4))
+    assert variance("none") == pytest.approx((0.5e-4, 1.21e-8))

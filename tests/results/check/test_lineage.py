@@ -101,12 +101,40 @@ def test_rows_of_older_releases_are_history():
     assert only() == (3, "regression", 6, False)
 
 
-def test_nights_at_another_power_limit_are_no_baseline():
+def test_a_lower_power_limit_is_a_regression_until_it_is_accepted():
     capped = {"power_limit_w": 300, "power_mode": "300W"}
     write(night(1, 1, machine=None), night(1, 2, power_limit_w=700), night(1.4, 3, **capped))
     status, [record] = judged()
-    assert (status, record["reason"]) == (1, "on the earlier nights, the power limit was not 300 W")
-    write(night(1.4, 4, **capped))
-    assert only() == (0, "steady", 1, False)
+    assert status == 3 and "the power limit in W 700 to 300" in record["changed"]
+    store = write(night(1.4, 4, **capped))
+    assert only()[:2] == (3, "regression")
     write(night(1, 5, power_limit_w=700))
     assert only() == (0, "steady", 2, False)
+    accept_run(store.path, "run4")
+    write(night(1.4, 6, **capped))
+    assert only() == (0, "steady", 1, False)
+
+
+def test_nights_at_a_lower_power_limit_hide_no_later_slowdown():
+    limits = [(1.4, 300)] * 6 + [(1, 700), (1, 700), (1.3, 700)]
+    write(*(night(ms, run, power_limit_w=w) for run, (ms, w) in enumerate(limits, 1)))
+    assert [only(run=f"run{run}")[1] for run in (7, 8, 9)] == ["faster", "steady", "regression"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"power_limit_w": 300, "power_mode": "300W"},
+        {"clocks": "locked"},
+        {"device_model": "Orin Nano", "machine": "m2"},
+        {"device_model": "Orin Nano"},
+        {"host": "b", "power_limit_w": 300},
+        {"host": "b", "machine": "m2", "power_mode": "15W"},
+        {"runtime": "other"},
+    ],
+)
+def test_no_change_of_conditions_lets_a_slowdown_pass_beside_a_steady_series(change):
+    write(*(night(1, run, "steady", "m0", model="other") for run in range(1, 5)))
+    write(*(night(1, run, power_limit_w=700) for run in range(1, 4)))
+    write(night(2, 4, **{"power_limit_w": 700} | change))
+    assert judged()[0] and judged(baseline="run3")[0]
