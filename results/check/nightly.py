@@ -17,7 +17,7 @@ from results.check.builds import Builds, Mask, Numbers, medians
 from results.check.findings import RECHECKS, ROUNDS, Aspect, Finding, Metric, Onset, Reason, Verdict
 from results.check.history import History
 from results.check.rules import Rechecks
-from results.check.time_series import LatestValues, NoiseModel, compare_with_baseline
+from results.check.time_series import ALWAYS_SUSPECT, LatestValues, NoiseModel, compare_with_baseline
 from results.schema import Row
 from results.statistics import Allowance, cost_of, is_rebuilt
 
@@ -201,12 +201,19 @@ def _judge_metric(night: _Night, counted: Mask, allowance: Allowance) -> dict[in
     found: dict[int, Finding] = {}
     for nights, built in tests:
         for index, finding in _test(night, counted & nights, built, len(tests)):
-            # One fast night of an engine is no level to hold it to, where other builds tell more.
-            if not built and others[index] and (finding.nights or 0) < rules.NIGHTS_OF_AN_ENGINE:
+            # A few fast nights of an engine are no level to hold it to. Other builds tell more.
+            if not built and others[index] and _rests_on_few_nights(finding):
                 continue
             if index not in found or _gravity(finding) > _gravity(found[index]):
                 found[index] = finding
     return found
+
+
+def _rests_on_few_nights(finding: Finding) -> bool:
+    """A doubt that would come back every night needs twice the nights of any other finding."""
+    lingers = finding.verdict is Verdict.UNCLEAR and finding.since != finding.row["run_id"]
+    is_small = (finding.rise or 0) < ALWAYS_SUSPECT
+    return (finding.nights or 0) < rules.NIGHTS_OF_AN_ENGINE * (2 if lingers and is_small else 1)
 
 
 def _gravity(finding: Finding) -> tuple[bool, bool]:
