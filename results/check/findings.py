@@ -92,6 +92,7 @@ class Reason(Enum):
     FELL_BEHIND = "it kept up with its paced load, and no longer does"
     STOPPED_WORKING = "was ok, and is now {status}"
     BACKEND_CHANGED = "ran on {detail}, and now runs on {backend}"
+    NO_CAPACITY = "its capacity was not measured"
     NO_RATE = "no load is served within {capacity_limit_ms:g} ms"
     HAD_NO_RATE = "before, no load was served within {capacity_limit_ms:g} ms"
     STILL_BUILDS = "it still builds"

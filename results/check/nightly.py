@@ -17,9 +17,15 @@ from results.check.builds import Builds, Mask, Numbers, medians
 from results.check.findings import RECHECKS, ROUNDS, Aspect, Finding, Metric, Onset, Reason, Verdict
 from results.check.history import History
 from results.check.rules import Rechecks
-from results.check.time_series import ALWAYS_SUSPECT, LatestValues, NoiseModel, compare_with_baseline
+from results.check.time_series import (
+    ALWAYS_SUSPECT,
+    LatestValues,
+    NoiseModel,
+    compare_with_baseline,
+)
 from results.schema import Row
 from results.statistics import Allowance, cost_of, is_rebuilt
+from results.work import has_figure, is_capacity
 
 _LEAST_RATE = 1e-100
 
@@ -99,8 +105,12 @@ def _without_numbers(row: Row, history: History, index: int, reference: Mask) ->
     """Judge a row that works, but whose latency has nothing to be compared with."""
     if row["status"] == Status.SKIPPED:
         return rules.still_builds(row)
-    if row[rules.speed_metric(row).column] is None:
-        return rules.unjudged(row, Reason.NO_MEDIAN)
+    if not has_figure(row):
+        return (
+            rules.without_capacity(row)
+            if is_capacity(row)
+            else rules.unjudged(row, Reason.NO_MEDIAN)
+        )
     if (history.values[rules.CAPACITY.column][index, reference] == 0).any():
         return rules.without_baseline_rate(row)
     was_shared = history.shared[index, reference].any()

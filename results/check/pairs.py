@@ -30,7 +30,7 @@ from results.errors import InputError
 from results.rows import groups_by
 from results.schema import Row
 from results.statistics import Allowance, Estimate, cost_of, estimate
-from results.work import as_asked, is_capacity
+from results.work import as_asked, has_figure, is_capacity
 
 _CASE = ("model", "shapes", "input_values", "batch", "precision", "profile", "concurrency")
 _SOFTWARE = ("backend", "runtime", "backend_version")
@@ -154,8 +154,7 @@ def _judge_status(
     if row["status"] == base["status"] == Status.SKIPPED:
         return rules.still_builds(row)
     if is_capacity(row):
-        unknown = None in (row[rules.CAPACITY.column], base[rules.CAPACITY.column])
-        return rules.unjudged(row, Reason.NO_RATIO, "a side has no capacity") if unknown else None
+        return None if has_figure(row) and has_figure(base) else rules.without_capacity(row)
     missing = unknowns(row, base, "version")
     if not missing:
         return None

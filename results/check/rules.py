@@ -172,6 +172,10 @@ def absent(row: Row, error: str | None) -> Finding:
     return Finding(row, Verdict.ABSENT, Aspect.STATUS, Reason.LOST, error=error)
 
 
+def without_capacity(row: Row) -> Finding:
+    return Finding(row, Verdict.ABSENT, Aspect.CAPACITY, Reason.NO_CAPACITY)
+
+
 def stopped_working(row: Row) -> Finding:
     aspect = Aspect.ACCURACY if row["status"] == Status.INACCURATE else Aspect.STATUS
     return Finding(row, Verdict.REGRESSION, aspect, Reason.STOPPED_WORKING, error=row["reason"])

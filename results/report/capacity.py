@@ -19,6 +19,9 @@ from results.steering import steering_values
 from results.work import asked_shapes, work_of
 
 _MOST_TOLD = 4
+_UNSAID = dict.fromkeys(
+    ("profile", "file")
+)  # A sentence names the limit, and is of the newest file.
 
 
 @dataclass(frozen=True)
@@ -46,21 +49,17 @@ class Capacities:
 def capacities(
     rows: Sequence[Row], models: Sequence[str], allow_unchecked: bool, allowance: Allowance
 ) -> Capacities:
-    """Rank the capacity rows, which are oldest first. `models` orders the lines."""
-    newest = {row["model"]: row["model_hash"] for row in rows if row["status"] == Status.OK}
+    """Rank the capacity rows. `models` orders the lines."""
     rank = {model: position for position, model in enumerate(models)}
 
-    def is_older(row: Row) -> bool:
-        return row["model_hash"] != newest.get(row["model"], row["model_hash"])
-
     def order(own: list[Row]) -> tuple[object, ...]:
-        return rank[words.model(own[0])], is_older(own[0]), own[0]["capacity_limit_ms"]
+        return rank[words.model(own[0])], own[0]["is_older"], own[0]["capacity_limit_ms"]
 
     cases = [
         list(_ranked(own, allow_unchecked, allowance))
         for own in sorted(grouped(rows, _case), key=order)
     ]
-    told = [case for case in cases if not (case[0].point.excluded or is_older(case[0].row))]
+    told = [case for case in cases if not case[0].point.excluded]
     sentences = list(map(_sentence, told[:_MOST_TOLD]))
     if more := len(told[_MOST_TOLD:]):
         sentences.append(Sentence("", f"Capacity has {count(more, 'more workload')}.", "capacity"))
@@ -76,6 +75,8 @@ def _ranked(rows: Sequence[Row], allow_unchecked: bool, allowance: Allowance) ->
     def excluded(row: Row) -> str | None:
         if row["status"] != Status.OK or row["capacity_per_s"] is None:
             return row["reason"] or row["status"]
+        if row["is_older"]:
+            return "measured before the model's content changed"
         return None if allow_unchecked else unproven(row)
 
     points = [Point((row,), words.model(row), excluded(row), None, None) for row in rows]
@@ -100,9 +101,9 @@ def _sentence(case: Sequence[Entry]) -> Sentence:
         rest = f"Even a light load misses it, at {words.shape(row)}."
         return Sentence(f"{model}: no load is served within {limit}.", rest, "capacity", True)
     lead = f"{model}: up to {number(row['capacity_per_s'])} requests/s within {limit}."
-    rest = f"That is {words.setup(row | {'profile': None})}"
+    rest = f"That is {words.setup(row | _UNSAID)}"
     if others:
-        second, name = others[0], words.setup(others[0].row | {"profile": None}, row)
+        second, name = others[0], words.setup(others[0].row | _UNSAID, row)
         is_behind = second.verdict is RatioVerdict.SLOWER
         rest += (
             f"; {name} holds {second.share:.0%} of that"

@@ -68,7 +68,8 @@ def overview(
 
     def order(case: list[Entry]) -> tuple[object, ...]:
         row = case[0].rows[0]
-        return rank[words.model(row)], size_of(row) or 0, words.shape(row), words.precision(row)
+        model = rank[words.model(row)], row["is_older"]
+        return *model, size_of(row) or 0, words.shape(row), words.precision(row)
 
     cases = sorted(grouped(entries, lambda entry: entry.compared["case"]), key=order)
     bases = (e for e in entries if e.compared["candidate"] == e.compared["baseline"])

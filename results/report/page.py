@@ -131,6 +131,8 @@ def _content(
     percentiles = sections.percentiles(store, rows)
     paced = snapshot.paced_loads(store, index, rows)
 
+    paced_now = [row for row, shown in paced if not shown["is_older"]]
+
     def by_row_and_rate(pair: tuple[Row, Row]) -> tuple[int, float]:
         loaded, shown = pair
         return row_numbers[shown["measurement_id"]], loaded["paced_sources"] * loaded["paced_fps"]
@@ -152,9 +154,7 @@ def _content(
         "plain_rows": rows,
         "capacities": capacities,
         "allow_unchecked": allow_unchecked,
-        "sentences": summary_sentences(
-            points, capacities, campaigns, costs, [row for row, _ in paced], allowance
-        ),
+        "sentences": summary_sentences(points, capacities, campaigns, costs, paced_now, allowance),
         "matrices": sections.matrices(points, allowance),
         "front": front,
         "has_samples": bool(percentiles),

@@ -103,9 +103,17 @@ def without_replaced(rows: Sequence[Row]) -> list[Row]:
         or last_names[on_unit(row)] != row.get("stored_device")
     }
     kept = [row for row in placed if row["measurement_id"] not in replaced]
+    return _with_files(kept)
+
+
+def _with_files(rows: Sequence[Row]) -> list[Row]:
+    """Give each row its `file`, if its model has several, and say whether it `is_older`."""
+    files = [None if row["imported_from"] else row["file"] for row in with_work(rows)]
+    pairs = list(zip(rows, files, strict=True))
+    newest = {row["model"]: file for row, file in pairs if file and has_figure(row)}
     return [
-        row | {"file": None if row["imported_from"] else marked["file"]}
-        for row, marked in zip(kept, with_work(kept), strict=True)
+        row | {"file": file, "is_older": bool(file) and file != newest.get(row["model"], file)}
+        for row, file in pairs
     ]
 
 

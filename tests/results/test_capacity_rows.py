@@ -24,6 +24,7 @@ STEADY = [searched(1000 + run, batch, run) for run, batch in enumerate(BATCHES, 
         (0, {}, 3, "regression"),
         (750, {"width": 0.5}, 1, "unclear"),
         (0, {"conditions": "shared"}, 1, "unclear"),
+        (None, {}, 1, "absent"),
         (None, {"status": "failed"}, 3, "regression"),
         (1000, {"accuracy": "not comparable"}, 3, "regression"),
     ],
@@ -130,7 +131,9 @@ def test_the_report_ranks_capacities_apart(cli, fleet):
     page = Page()
     assert "up to 2,000 requests/s within a p99 of 20 ms" in page.text("findings")
     assert "holds 50% of that" in page.text("findings") and "4.00 ms" in page.text("findings")
-    assert "49%: slower" in page.text("capacity") and "400" not in page.text("capacity")
+    assert "0.500\N{MULTIPLICATION SIGN}: slower" in page.text(
+        "capacity"
+    ) and "400" not in page.text("capacity")
     assert sorted(filter(None, (row["ms"] for row in page.data["rows"]))) == [4, 8]
     assert "capacity 20ms" not in page.text("devices") + page.text("matrix")
 

@@ -194,3 +194,13 @@ def test_engines_of_one_timing_cache_count_as_one_build():
 
     assert variance("reused") == pytest.approx((2e-4, 1e-4))
     assert variance("none") == pytest.approx((0.5e-4, 1.21e-8))
+
+
+@pytest.mark.parametrize(("first", "status"), [(0.968, 0), (0.94, 3)])
+def test_the_luck_of_a_first_build_is_allowed_for_once_among_all_series(first, status):
+    builds = [first] * 10 + [1] * 24 + [1.02]
+    rows = [row | {"engine_hash": str(max(run, 9) // 2)} for run, row in enumerate(nights(builds))]
+    others = (measured(1, run, str(n), engine_hash="a") for n in range(150) for run in (34, 35))
+    write(*rows, *others)
+    found, [worst, *_] = judged()
+    assert (found, worst["verdict"] == "regression") == (status, bool(status))

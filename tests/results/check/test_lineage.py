@@ -36,9 +36,14 @@ def test_accepting_one_board_hides_nothing_of_its_namesake():
     assert only() == (3, "regression", 5, False)
 
 
-def test_other_hardware_of_the_same_name_is_no_history():
-    write(night(1, 1), night(1, 2), night(3, 3, machine="m2", device_model="Orin Nano"))
-    assert only() == (1, "unjudged", None, False)
+@pytest.mark.parametrize(
+    ("campaign", "expected"),
+    [("c", (3, "regression", 2, True)), ("d", (1, "unjudged", None, False))],
+)
+def test_other_hardware_of_the_same_name_is_history_only_within_a_campaign(campaign, expected):
+    other = {"machine": "m2", "device_model": "Orin Nano", "campaign": campaign}
+    write(night(1, 1), night(1, 2), night(3, 3, **other))
+    assert only() == expected
 
 
 @pytest.mark.parametrize(("last", "expected"), [(1, (0, "steady")), (1.06, (3, "regression"))])

@@ -46,6 +46,7 @@ def test_a_model_retrained_every_night_shows_its_last_files_and_says_so(cli):
     [
         ({"timing": '{"streams": 4}'}, "streams=4"),
         ({"timing": '{"preset": "sustained"}'}, "sustained"),
+        ({"timing": '{"seconds": 60}'}, "sustained"),
         ({"timing": '{"cuda_graph": false}'}, "cuda_graph=false"),
         ({"timing": '{"cold_l2": true, "idle_s": 0.5}'}, "idle_s=0.5 cold_l2=true"),
         ({"builder": '{"optimization_level": 0}'}, "optimization_level=0"),

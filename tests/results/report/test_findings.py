@@ -124,3 +124,23 @@ def test_a_series_that_is_no_longer_planned_is_told(cli):
     write(timed(1, run=6), timed(3, run=6, model="v13"))
     assert cli("check").status == 1
     assert report().text("findings").startswith("Findings 1 of 3 series absent in c.")
+
+
+def test_a_newer_file_of_the_same_name_replaces_no_result(cli):
+    failed = {"precision": "fp16", "model_hash": "aaaa", "status": "failed"}
+    write(
+        *(timed(1, model_hash="aaaa"), timed(None, **failed)),
+        *(
+            timed(2, run=2, model_hash="bbbb"),
+            timed(3, run=2, **failed | {"model_hash": "bbbb", "status": "ok"}),
+        ),
+    )
+    assert cli("report").status == 0
+    page = Page()
+    shown = [(row["shape"], row["ms"], row["mark"]) for row in page.data["rows"]]
+    assert shown == [
+        ("1x4 file aaaa", 1, "unranked"),
+        ("1x4 file bbbb", 2, None),
+        ("1x4 file bbbb", 3, None),
+    ]
+    assert "file aaaa" in page.text("devices") and "file bbbb" in page.text("devices")

@@ -62,14 +62,14 @@ def test_sizes_of_sample_do_not_compete(report):
     assert page.front() == [1, 3] and "m at Nx384: 3.00 ms ±0.25% at best" in page.text("findings")
 
 
-def test_only_the_latest_row_and_the_latest_model_count(report):
+def test_only_the_latest_model_can_win(report):
     write(
         timed(1, model_hash="old"),
         timed(1, device="b/gpu0", model_hash="old"),
         timed(5, run=2, model_hash="new"),
     )
     page = report()
-    assert len(page.data["rows"]) == 2 and page.front() == [5]
+    assert len(page.data["rows"]) == 3 and page.front() == [5]
     assert "before the model's content changed" in page.text("findings")
     assert report("--run", "run1").front() == [1, 1]
 
@@ -194,7 +194,8 @@ def test_each_paced_load_keeps_its_latest_row_and_confirms_the_cost(report):
     Path("prices.csv").write_text("device_model,price\nCard,1000\n")
     page = report("--sources", "40", "--fps", "30", "--p99", "5", "--prices", "prices.csv")
     table = page.text("paced")
-    assert "20 30 staggered 2.00 4.00" in table and table.count("staggered") == 2
+    assert "20 30 staggered 2.00 4.00" in table and table.count("staggered") == 3
+    assert "file old 5 30 staggered" in table
     assert table.endswith("40 30 staggered 2030-01-04 fell behind")
     assert "Measured: buy 2 x Card, for 2,000 in all." in page.text("findings")
     assert "1 of 2 measurements kept up" in page.text("findings")
