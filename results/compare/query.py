@@ -121,11 +121,11 @@ def _compare(
     return compare(rows, by, baseline, candidate, asked.pool, learn({row["model"] for row in rows}))
 
 
-def recent_files(table: pa.Table, chosen: np.ndarray) -> np.ndarray:
+def recent_files(table: pa.Table, chosen: np.ndarray, most: int = _MOST_FILES) -> np.ndarray:
     """Keep the chosen rows of the last few files that each device ran under each model's name."""
     columns = {name: distinct(table[name]) for name in ("model", "device", "model_hash")}
     digests, of_row = columns["model_hash"]
-    if len(digests) <= _MOST_FILES:
+    if len(digests) <= most:
         return chosen
     codes = {name: codes[chosen] for name, (_, codes) in columns.items()}
     groups = pa.table({**codes, "row": np.flatnonzero(chosen)}).group_by(list(codes))
@@ -133,7 +133,7 @@ def recent_files(table: pa.Table, chosen: np.ndarray) -> np.ndarray:
     files = grouped(
         (g for g in last if digests[g["model_hash"]]), lambda g: (g["model"], g["device"])
     )
-    recent = {group["model_hash"] for own in files for group in own[-_MOST_FILES:]}
+    recent = {group["model_hash"] for own in files for group in own[-most:]}
     if older := {group["model_hash"] for own in files for group in own} - recent:
         log.warning(
             "Older model files are left out (%d). Choose one with --where run_id=ID",

@@ -128,6 +128,8 @@ def namesake(row: Row) -> str | None:
 
 def whole_models(index: pa.Table, most: int, first: Sequence[str] = ()) -> pa.Table:
     """Keep at most `most` rows, of the `first` models and then the latest. Only one may be cut."""
+    if index.num_rows > most:  # No model is left out for the sake of another's older files.
+        index = index.filter(recent_files(index, np.full(index.num_rows, True), 1))
     if index.num_rows <= most:
         return index
     models = index["model"].to_pylist()

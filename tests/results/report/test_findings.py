@@ -144,3 +144,10 @@ def test_a_newer_file_of_the_same_name_replaces_no_result(cli):
         ("1x4 file bbbb", 3, None),
     ]
     assert "file aaaa" in page.text("devices") and "file bbbb" in page.text("devices")
+
+
+def test_older_files_give_way_before_any_model_does(cli, monkeypatch):
+    monkeypatch.setattr(pages, "MOST_ROWS", 3)
+    write(*(timed(run, run=run, model=m, model_hash=f"{m}{run}") for run in (1, 2) for m in "ab"))
+    assert "2 more cases did not fit" in cli("report").err
+    assert [(row["model"], row["ms"]) for row in Page().data["rows"]] == [("a", 2), ("b", 2)]
