@@ -198,7 +198,7 @@ def _is_first_luck(
     """
     others = (rise.before & ~builds.of_first(nights)).sum(axis=1)
     _, variance = builds.level(nights, rise.before & builds.of_first(nights), noise.scale)
-    known = rise.after.sum(axis=1) >= _NIGHTS_OF_AN_END
+    known = ~rise.is_drift & (rise.after.sum(axis=1) >= _NIGHTS_OF_AN_END)
     mostly_first = 4 * others <= rise.before.sum(axis=1)
     return known & mostly_first & (size < builds.first_luck * np.sqrt(variance))
 
