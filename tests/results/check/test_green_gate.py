@@ -196,11 +196,11 @@ def test_engines_of_one_timing_cache_count_as_one_build():
     assert variance("none") == pytest.approx((0.5e-4, 1.21e-8))
 
 
-@pytest.mark.parametrize(("first", "status"), [(0.968, 0), (0.94, 3)])
-def test_the_luck_of_a_first_build_is_allowed_for_once_among_all_series(first, status):
-    builds = [first] * 10 + [1] * 24 + [1.02]
-    rows = [row | {"engine_hash": str(max(run, 9) // 2)} for run, row in enumerate(nights(builds))]
+@pytest.mark.parametrize(("first", "baseline"), [(0.968, 1), (0.94, 0.94)])
+def test_the_luck_of_a_first_build_is_allowed_for_once_among_all_series(first, baseline):
+    rows = nights([first] * 10 + [1] * 25, noise=0.001)
+    files = (dict.fromkeys(("engine_hash", "model_hash"), str(max(n, 9) // 2)) for n in range(35))
     others = (measured(1, run, str(n), engine_hash="a") for n in range(150) for run in (34, 35))
-    write(*rows, *others)
-    found, [worst, *_] = judged()
-    assert (found, worst["verdict"] == "regression") == (status, bool(status))
+    write(*(row | file for row, file in zip(rows, files, strict=True)), *others)
+    [found] = (found for found in judged()[1] if found["model"] == "m")
+    assert found["baseline"] == pytest.approx(baseline, abs=0.005)
