@@ -15,7 +15,12 @@ from results.statistics import Allowance
 from results.work import work_of
 
 _FEW_LINES = 12
-_ALIKE = (*(column for column in IDENTITY if column != "device"), "batch", "imported_from")
+_ALIKE = (
+    *(column for column in IDENTITY if column != "device"),
+    "batch",
+    "imported_from",
+    "model_hash",
+)
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,8 @@ def overview(
 
     def order(case: list[Entry]) -> tuple[object, ...]:
         row = case[0].rows[0]
-        return rank[words.model(row)], size_of(row) or 0, words.shape(row), words.precision(row)
+        model = rank[words.model(row)], row["is_older"]
+        return *model, size_of(row) or 0, words.shape(row), words.precision(row)
 
     cases = sorted(grouped(entries, lambda entry: entry.compared["case"]), key=order)
     bases = (e for e in entries if e.compared["candidate"] == e.compared["baseline"])
