@@ -119,6 +119,8 @@ def _kind(folder: Path, recipe: dict[str, Any]) -> str:
             if backend_of(recipe["backend"]).builds_engines
             else "session"
         )
+    if "timings" in recipe:
+        return "timing cache"
     if "conversion" in recipe:
         return f"{recipe['precision']} model"
     names = {path.name for path in folder.iterdir()}

@@ -10,8 +10,10 @@ import itertools
 from dataclasses import dataclass, field, replace
 from typing import Any, Generator, Mapping, Optional, Sequence, Tuple
 
+from agents import capacity
 from agents.worker.contract import (
     CaseCheck,
+    Choice,
     EnergyPass,
     EngineFacts,
     Fault,
@@ -21,6 +23,7 @@ from agents.worker.contract import (
     Pass,
     ProfiledLayer,
     Status,
+    Step,
     StepName,
     TimingPass,
 )
@@ -74,6 +77,7 @@ class Findings:
     verdicts: dict[str, Unmeasured] = field(default_factory=dict)
     references: dict[str, str] = field(default_factory=dict)  # Those from the fp32 engine.
     no_references: dict[str, str] = field(default_factory=dict)  # Why that engine gave none.
+    choice: Choice | None = None  # What a capacity search chose and found.
     notes: list[str] = field(default_factory=list)
     log: list[str] = field(default_factory=list)
 
@@ -105,15 +109,6 @@ class Findings:
         self.verdicts.update({case.id: verdict for case in self.remaining(job).cases})
 
 
-@dataclass(frozen=True)
-class Step:
-    """One request to a worker. `label` names it in the progress display and in the log."""
-
-    name: StepName
-    label: str
-    job: Job
-
-
 Group = Sequence[Tuple[Job, Findings]]
 Attempt = Generator[Step, Outcome, Optional[Outcome]]
 
@@ -124,6 +119,12 @@ def attempt(group: Group) -> Attempt:
     Return the outcome of a step that failed as a whole. Another attempt goes on from there.
     """
     job, found = group[0]
+    if job.capacity:
+        failure = yield from _search_capacity(job, found)
+        if failure or not found.choice:
+            return failure
+        job = capacity.full_batch(job, found.choice)
+        group = [(job, found)]
     for (own_job, own_findings), build in itertools.product(group, range(job.builds)):
         failure = yield from _build_and_check(own_job, own_findings, build, alone=len(group) == 1)
         if failure and len(group) > 1:
@@ -149,6 +150,19 @@ def attempt(group: Group) -> Attempt:
 def give_up(group: Group, failure: Outcome) -> None:
     for job, found in group:
         found.end(job, Unmeasured.of(failure.error or "", failure.fault or Fault.MODEL))
+
+
+def _search_capacity(job: Job, found: Findings) -> Attempt:
+    if found.choice:
+        return None
+    failure = yield from _make_references(job, found)
+    if failure:
+        return failure
+    searched = yield from capacity.search(found.remaining(job), found.log)
+    if isinstance(searched, Outcome):
+        return searched
+    found.choice = searched
+    return None
 
 
 def _build_and_check(job: Job, found: Findings, index: int, alone: bool) -> Attempt:

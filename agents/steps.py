@@ -96,6 +96,8 @@ def _timed_s(job: Job) -> dict[str, float]:
     return {
         StepName.TIME: job.budget.most_s,
         StepName.ENERGY: 2 * job.budget.energy_s,
+        StepName.SURVEY: job.budget.most_s,
+        StepName.CAPACITY: job.capacity.most_s(job.budget) / len(job.cases) if job.capacity else 0,
         StepName.PACED: 2 * job.pace.duration_s if job.pace else 0,
     }
 

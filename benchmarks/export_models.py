@@ -47,6 +47,15 @@ def calling(model: Any, forward: Any) -> Any:
     return Wrapper()
 
 
+def settle(model: Any) -> None:
+    """Settle the batch statistics of random weights, or activations overflow fp16."""
+    import torch
+
+    with torch.no_grad():
+        for _ in range(30):
+            model.train()(torch.rand(4, 3, 96, 96))
+
+
 def resnet(depth: int, path: Path, pretrained: bool, heavier: bool = False) -> None:
     import timm
     import torch
@@ -56,11 +65,19 @@ def resnet(depth: int, path: Path, pretrained: bool, heavier: bool = False) -> N
     if heavier:  # One convolution goes from 3x3 to 9x9, which adds 22% to the model's arithmetic.
         model.layer3[1].conv2 = torch.nn.Conv2d(256, 256, 9, padding=4, bias=False)
     if not pretrained:
-        with torch.no_grad():  # Settle the batch statistics, or activations overflow fp16.
-            for _ in range(30):
-                model.train()(torch.rand(4, 3, 96, 96))
+        settle(model)
     axes = {"images": {0: "batch", 2: "height", 3: "width"}, "logits": BATCH}
     export(model, path, {"images": torch.rand(2, 3, 224, 224)}, axes)
+
+
+def mobilenet(path: Path, pretrained: bool) -> None:
+    import timm
+    import torch
+
+    model = timm.create_model("mobilenetv3_large_100.ra_in1k", pretrained=pretrained)
+    if not pretrained:
+        settle(model)
+    export(model, path, {"images": torch.rand(2, 3, 224, 224)}, {"images": BATCH, "logits": BATCH})
 
 
 def bert(path: Path, pretrained: bool) -> None:
@@ -82,11 +99,14 @@ def bert(path: Path, pretrained: bool) -> None:
 
 def vit(path: Path, pretrained: bool) -> None:
     import torch
-    from transformers import ViTForImageClassification
+    from transformers import ViTConfig, ViTForImageClassification
 
-    model = ViTForImageClassification.from_pretrained(
-        "google/vit-base-patch16-224", attn_implementation="eager"
-    )
+    if pretrained:
+        model = ViTForImageClassification.from_pretrained(
+            "google/vit-base-patch16-224", attn_implementation="eager"
+        )
+    else:
+        model = ViTForImageClassification(ViTConfig(num_labels=1000, attn_implementation="eager"))
     module = calling(model, lambda images: model(images).logits)
     export(module, path, {"images": torch.rand(2, 3, 224, 224)}, {"images": BATCH, "logits": BATCH})
 
@@ -125,6 +145,7 @@ MODELS = {
     "resnet18": functools.partial(resnet, 18),
     "resnet50": functools.partial(resnet, 50),
     "resnet50-heavier": functools.partial(resnet, 50, heavier=True),
+    "mobilenetv3": mobilenet,
     "bert": bert,
     "vit": vit,
     "detr": detr,
@@ -139,7 +160,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="+", choices=MODELS)
     parser.add_argument(
-        "--random-weights", action="store_true", help="ResNets and BERT, with no download"
+        "--random-weights", action="store_true", help="no download; not for detr, minilm or piper"
     )
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)

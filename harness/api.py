@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from agents.worker.contract import Status
+from harness import purchase
 from harness.buying import request as buying
 from harness.campaign.flags import CampaignSource
 from harness.campaign.options import plain_value
@@ -104,10 +105,12 @@ def check(
 def procure(store: PathLike | None = None, **options: Any) -> pd.DataFrame:
     """Return the offers for a load, as in `rate=2000, p99="20ms", price={"*H100*": 30000}`.
 
-    A device that cannot serve the load is a row with that verdict, not an exception.
+    A device that cannot serve the load is a row with that verdict, not an exception. With
+    `measure=True`, what is missing is run first.
     """
-    options = _known(options, buying.procure, buying.PurchaseOptions)
-    return pd.DataFrame(buying.procure(_store_path(store), **options))
+    with through(options.get("address"), options.pop("install", False)):
+        options = _known(options, buying.procure, buying.PurchaseOptions, purchase.Measuring)
+        return pd.DataFrame(purchase.procure(_store_path(store), **options))
 
 
 @_as_input_errors()
@@ -137,9 +140,9 @@ def report(
     **cost: Any,
 ) -> Path:
     """Write the HTML report, and return its path. `procure`'s keywords add a section on cost."""
-    purchase = buying.PurchaseOptions(**_known(cost, buying.PurchaseOptions))
+    asked = buying.PurchaseOptions(**_known(cost, buying.PurchaseOptions))
     path = _store_path(store)
-    return buying.report_with_costs(path, out, purchase, where, run, allow_unchecked).path
+    return buying.report_with_costs(path, out, asked, where, run, allow_unchecked).path
 
 
 def _known(keywords: dict[str, Any], *takers: Callable[..., object]) -> dict[str, Any]:

@@ -301,6 +301,9 @@ _MEASURED = _by_name(
            combine=Combine.ALL),
     Column("build_s", NUMBER, "build s", "The time that the engine's first build took."),
     Column("engine_cached", FLAG, "cached", "Whether this run found the engine in the cache."),
+    Column("timing_cache", TEXT, "timing cache",
+           "The timing cache that TensorRT's build started from: `none`, `given` by the user, "
+           "`new` if the host had none yet, or the host's, `reused`."),
     Column("engine_bytes", COUNT, "engine bytes", "The engine's size."),
     Column("engine_hash", TEXT, "engine hash", "A digest of the engine."),
     Column("graph_hash", TEXT, "graph hash", "A digest of the ONNX graph as it was converted."),

@@ -18,7 +18,6 @@ from scipy.special import ndtri, stdtrit
 
 from agents.worker.contract import Status
 from inventory.backends import backend_of
-from results.columns import COLUMNS
 from results.rows import grouped, groups_by
 from results.work import is_capacity
 
@@ -41,7 +40,6 @@ _CHANGE_FACTOR = 5
 _MOST_LEVERAGE = 3
 CAPACITY_WITH_INTERVAL = ("capacity_per_s", "capacity_low_per_s", "capacity_high_per_s")
 # Engines that were built from one timing cache have the same kernels, and so the same luck.
-TIMING_CACHE = tuple({"timing_cache"} & COLUMNS.keys())
 NEW_TIMINGS, OLD_TIMINGS = "new", ("reused", "given")
 
 
@@ -182,7 +180,7 @@ class Allowance:
         "median_ms",
         "builds",
         "build_spread_pct",
-        *("capacity_limit_ms", "capacity_per_s", "samples_per_s", *TIMING_CACHE),
+        *("capacity_limit_ms", "capacity_per_s", "samples_per_s", "timing_cache"),
     )
 
     def __init__(self, rows: Iterable[Mapping[str, Any]] = ()) -> None:

@@ -87,6 +87,15 @@ class Disturbance(TextEnum):
     STALLED = "stalled"  # A tenth of the inferences took far longer than the rest.
 
 
+class TimingCache(TextEnum):
+    """Which earlier timings of kernels a build started from."""
+
+    NONE = "none"
+    GIVEN = "given"  # The user's own file.
+    NEW = "new"  # The host had none to use.
+    REUSED = "reused"  # The host's.
+
+
 class StepError(Exception):
     """A step cannot go on, for a reason that the row will show."""
 
@@ -225,6 +234,10 @@ class Job:
     reordered_outputs: tuple[str, ...] = ()  # The data decides the order of their rows.
     # The fp32 engine whose outputs are the reference of the cases that have none.
     reference_recipe: Recipe | None = None
+    kept_timings: str | None = None  # The bundle of the host's timing caches, for a build.
+    # The samples that this pass owes to each case's 99th percentile.
+    tail_samples: dict[str, int] = field(default_factory=dict)
+    overlapped: bool = True  # A benchmark clears it, to check that the shortcuts move no latency.
     capacity: Capacity | None = None
 
 
@@ -257,6 +270,8 @@ class EngineFacts(TypedDict, total=False):
 
     engine: str  # The digest of its bundle.
     engine_cached: bool
+    timing_cache: TimingCache
+    build_disturbed: Disturbance | None  # What may have spoilt the builder's timings.
     engine_bytes: int
     build_s: float
     built_with: dict[str, Any]  # The builder settings that were decided during the build.
@@ -335,6 +350,7 @@ class TimingPass(Pass, total=False):
     queries_per_s: float  # The same on the GPU's clock, if several streams or devices ran.
     copies_mean_ms: float
     copies_trouble: str
+    tail_s: float  # How much longer it sampled for the 99th percentile's sake.
     spent_s: float  # What the pass cost, which counts against the time limit.
 
 

@@ -31,7 +31,7 @@ def _do(request: dict[str, Any]) -> Outcome:
         from inventory.probe import find_devices
 
         return Outcome(probed=find_devices())
-    from agents.worker import passes, steps
+    from agents.worker import passes, serving, steps
 
     if request["step"] == "probe":
         return Outcome(probed=steps.probe_runtime())
@@ -41,7 +41,9 @@ def _do(request: dict[str, Any]) -> Outcome:
         StepName.CHECK: steps.check,
         StepName.TIME: passes.timing_pass,
         StepName.ENERGY: passes.energy_pass,
-        StepName.PACED: passes.paced_pass,
+        StepName.PACED: serving.paced_pass,
+        StepName.SURVEY: serving.survey,
+        StepName.CAPACITY: serving.capacity_pass,
         StepName.LAYERS: steps.profile_layers,
     }[request["step"]]
     workspace = Workspace(**{name: Path(path) for name, path in request["workspace"].items()})

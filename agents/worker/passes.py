@@ -1,4 +1,4 @@
-"""The steps that time a device: back to back, on an energy meter, and at an application's pace."""
+"""The steps that time a device: back to back, and on an energy meter."""
 
 from __future__ import annotations
 
@@ -23,7 +23,6 @@ from agents.worker.settings import Budget
 from agents.worker.steps import (
     against_reference,
     bind,
-    failing_alone,
     for_each_case,
     inputs_of,
     open_backend,
@@ -31,8 +30,7 @@ from agents.worker.steps import (
     require_planned_state,
 )
 from agents.worker.tensors import Tensors
-from agents.worker.timing import paced
-from agents.worker.timing.copies import RoundTrip, time_copies
+from agents.worker.timing.copies import time_copies
 from agents.worker.timing.lane import Lane
 from agents.worker.timing.loop import time_lanes
 from agents.worker.timing.stopping import pass_median
@@ -245,51 +243,6 @@ def energy_pass(job: Job, workspace: Workspace) -> Outcome:
     for_each_case(job, loaded.cudas, outcome, measure)
     require_planned_state(job)
     return outcome
-
-
-def paced_pass(job: Job, workspace: Workspace) -> Outcome:
-    """Serve paced requests up to each case's batch size. Smaller cases serve partial batches."""
-    assert job.pace
-    cuda, backend, outcome = open_cuda(job, metered=True), open_backend(job), Outcome()
-    wait = paced.sleep_until if job.target.shares_module else paced.wait_until
-    budget, first = replace(job.budget, cold_l2=False), None
-    for family in _families(job.cases):
-        servers: dict[int, paced.Server] = {}
-        no_graph_reason = None
-        for case in family:
-            with failing_alone(case, outcome):
-                # A graph holds its context's state, so each batch size has a context of its own.
-                engine = backend.load(job, workspace, cuda, False, first)
-                first = first or engine
-                # Where the batch is not known, a request is one inference.
-                batch = bind(engine, case, workspace).get("batch", case.batch) or 1
-                lane = Lane(engine, cuda, budget)
-                servers[batch] = RoundTrip(lane)
-                no_graph_reason = no_graph_reason or lane.facts.get("no_graph_reason")
-                within = {size: server for size, server in servers.items() if size <= batch}
-                with watched(job) as readings:
-                    served = paced.serve(within, job.pace, wait=wait)
-                outcome.paced[case.id] = {
-                    "sources": job.pace.sources,
-                    "fps": job.pace.fps,
-                    "arrivals": job.pace.arrivals,
-                    **served,
-                    **readings,
-                    "no_graph_reason": no_graph_reason,
-                    "lacks_batches": [c.batch or 1 for c in family if c.id in outcome.case_errors],
-                    "disturbed": disturbance(readings),
-                }
-        if cuda:
-            cuda.free_buffers()
-    require_planned_state(job)
-    return outcome
-
-
-def _families(cases: Sequence[Case]) -> list[list[Case]]:
-    families: dict[str, list[Case]] = {}
-    for case in sorted(cases, key=lambda case: case.batch or 1):
-        families.setdefault(case.family or case.id, []).append(case)
-    return list(families.values())
 
 
 def _pooled(streams: list[TimingPass]) -> TimingPass:

@@ -140,10 +140,14 @@ def open_cuda(job: Job, metered: bool = False) -> Cuda | None:
 
 
 def bind(engine: backends.Engine, case: Case, workspace: Workspace) -> CaseCheck:
+    return engine.bind(case, inputs_of(case, workspace))
+
+
+def inputs_of(case: Case, workspace: Workspace) -> tensors.Tensors:
     inputs = tensors.load(workspace.file(case.inputs, TENSORS_FILE))
     if case.repeated:
         inputs = {name: tensors.fit(array, case.shapes[name]) for name, array in inputs.items()}
-    return engine.bind(case, inputs)
+    return inputs
 
 
 def against_reference(

@@ -25,7 +25,7 @@ log = logging.getLogger("trtfleet")
 
 # The advisor sets the shapes, and times each profile alone in an engine of its own.
 _SET_BY_ADVISOR = {"profiles", "per_shape", "shapes", "dims", "batch_sizes"}
-_NOT_APPLIED = {"engines", "whole_module", "build_only", "layers"}
+_NOT_APPLIED = {"capacity", "engines", "whole_module", "build_only", "layers"}
 
 
 @dataclass(frozen=True, eq=False)

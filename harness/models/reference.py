@@ -12,6 +12,7 @@ from agents.worker import tensors
 from agents.worker.backends.ort import explain, import_quietly
 from agents.worker.contract import TENSORS_FILE
 from agents.worker.tensors import Tensors, output_errors
+from inventory.probe.cpu import find_cpu
 
 T = TypeVar("T")
 _PROBE_ROWS = 3
@@ -23,6 +24,8 @@ def cpu_session(model: Path, edited: bytes | None = None) -> Any:
     ort = import_quietly()
     options = ort.SessionOptions()
     options.log_severity_level = 4
+    # Left to itself, it pins a thread to every core, even one that is kept free for a timing.
+    options.intra_op_num_threads = find_cpu(Path("/"))["threads"]
     # The graph as it is written: fusions approximate, and packing copies every weight.
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.disable_prepacking", "1")

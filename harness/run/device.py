@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from agents import tasks
 from agents.cache import Cache
 from agents.calls import Reply
-from agents.sequence import JOBS_IN_TURN, RETRIES, Group, Step, attempt, give_up
-from agents.worker.contract import Fault, Outcome, StepError, StepName
+from agents.sequence import JOBS_IN_TURN, RETRIES, Group, attempt, give_up
+from agents.worker.contract import Fault, Outcome, Step, StepError, StepName
 from harness import trace
 from harness.cluster.agent import Agent, HostGone
 from harness.run.job_run import JobRun

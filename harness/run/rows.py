@@ -25,6 +25,7 @@ _ENGINE_COLUMNS = (
     "build_s",
     "engine_bytes",
     "engine_cached",
+    "timing_cache",
     "dla_subgraphs",
     "dla_layers",
     "fallback_layers",

@@ -92,8 +92,9 @@ class GpuWatch:
                 if time.monotonic() >= due:
                     self._readings.append(_reading(device, board, time.monotonic() - start))
                     due = time.monotonic() + 5 * INTERVAL_S * counting
-            if not self._readings:
-                self._readings.append(_reading(device, board, 0))
+            if not self._readings or self._readings[-1]["power_w"] is None:
+                age_s = time.monotonic() - start if self._readings else 0
+                self._readings.append(_reading(device, board, age_s))
         except Exception as error:
             self._trouble = f"reading NVML failed ({type(error).__name__}: {error})"
         finally:

@@ -21,7 +21,7 @@ from results.columns import COLUMNS
 from results.compare.units import unit_of
 from results.rows import DISTURBANCE, SHARED
 from results.schema import Row
-from results.statistics import NEW_TIMINGS, OLD_TIMINGS, TIMING_CACHE
+from results.statistics import NEW_TIMINGS, OLD_TIMINGS
 from results.store import Store
 from results.work import is_capacity
 
@@ -140,9 +140,7 @@ def _arranged(
     engine = as_matrix(1 + pc.index_in(table["engine_hash"], hashes).to_numpy(), 0)
     own_engine = pc.index_in(pa.array([row["engine_hash"] for row in rows], pa.string()), hashes)
     engine[engine == 1 + own_engine.fill_null(-1).to_numpy()[:, None]] = 0
-    cache = np.full(cells.shape, None)
-    for column in TIMING_CACHE:
-        cache = as_matrix(table[column].to_numpy(), None)
+    cache = as_matrix(table["timing_cache"].to_numpy(), None)
     for column, name, run, median, rebuilt in _recheck_medians(store, runs):
         at = runs.index(run)
         own = ok[:, at] & (series[:, at] == names.get(name, -2))
@@ -206,7 +204,7 @@ def _read_nights(
 ) -> tuple[pa.Table, list[Track], Counts]:
     """Return the rows that may be history, their tracks, and each row's index into `earlier`."""
     kept = [*STATE, "backend", "conditions", "engine_hash", *_WATCHED, *VERSION_COLUMNS]
-    kept += [*(condition.column for condition in CONDITIONS), *TIMING_CACHE]
+    kept += [*(condition.column for condition in CONDITIONS), "timing_cache"]
     schema = pa.schema({name: COLUMNS[name].type for name in kept})
     tables, tracks, times = list[pa.Table](), list[Track](), np.zeros(0, int)
 

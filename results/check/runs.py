@@ -46,6 +46,7 @@ from results.schema import Row
 from results.select import columns_of, selector_list
 from results.statistics import Allowance
 from results.store import Store
+from results.store.merged import merged_behind
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,14 @@ def check_run(store: Store, options: CheckOptions) -> CheckResult:
     if options.run is None:
         _refuse_unplanned_run(store)
     scope = CheckScope(store, options)
-    return check_last_run(scope, scope.runs_up_to(options.run))
+    chosen = check_last_run(scope, scope.runs_up_to(options.run))
+    # What was just merged must not pass on the strength of a run that began after it.
+    merged = [
+        check_last_run(scope, scope.runs_up_to(run_id))
+        for run_id in ([] if options.run else merged_behind(store))
+        if any(map(scope.is_candidate, scope.rows(run_id)))
+    ]
+    return max([*merged, chosen], key=lambda result: result.outcome.exit_status)
 
 
 def _refuse_unplanned_run(store: Store) -> None:

@@ -22,6 +22,7 @@ from results.layers.reader import ATTEMPT, LayerReader
 from results.schema import Row
 from results.select import columns_of, mask, no_match
 from results.store import Store
+from results.work import SEARCH_COLUMNS, as_asked, is_capacity
 
 # The columns of a measurement that tell a reader which engine a record is about.
 CASE = ("model", "device", "backend", "backend_version", "precision", "profile", "shapes")
@@ -140,7 +141,7 @@ class _Index:
         self._store, self._reader, self._query = store, reader, query
         columns = [*ATTEMPT, *columns_of([*query.where, query.baseline, query.candidate])]
         if query.compares:
-            columns += [*IDENTITY, "imported_from", "model_hash"]
+            columns += [*IDENTITY, *SEARCH_COLUMNS, "imported_from", "model_hash"]
         run_id = store.find_run(query.run) if query.run else None
         self._table = store.table(columns, run_id, encoded=True)
         self._selected = mask(self._table, query.where)
@@ -206,7 +207,7 @@ def _latest(rows: Sequence[Row], case: Sequence[str]) -> list[Row]:
     """Keep the last row of each case. Imported rows have no order in time, so all are kept."""
     cases: dict[tuple[object, ...], Row] = {}
     for row in rows:
-        key = (*(row[column] for column in case), row["imported_from"] and row["measurement_id"])
+        key = (*map(as_asked(row).get, case), row["imported_from"] and row["measurement_id"])
         if "model_hash" in case:
             cases.pop(key, None)  # So that the latest file comes last.
         cases[key] = row
@@ -221,7 +222,8 @@ def _pair_up(baselines: Sequence[Row], candidates: Sequence[Row]) -> list[tuple[
 
     def distance(baseline: Row, candidate: Row) -> tuple[bool, bool, int]:
         differing = differences(baseline, candidate)
-        return "model" in differing, "shapes" in differing, len(differing)
+        mixed = is_capacity(baseline) != is_capacity(candidate)
+        return "model" in differing, "shapes" in differing, len(differing) + mixed * len(IDENTITY)
 
     table = [[distance(baseline, candidate) for baseline in baselines] for candidate in candidates]
     closest = min(map(min, table))[:2]
@@ -241,6 +243,11 @@ def _pair_up(baselines: Sequence[Row], candidates: Sequence[Row]) -> list[tuple[
             raise InputError(
                 f"the baseline matches several rows, which differ in {column} "
                 f"({'; '.join(values)}). Narrow it to one"
+            )
+        if any(map(is_capacity, (first, candidate))) and "shapes" in differences(first, candidate):
+            raise InputError(
+                f"a capacity search chose its own batch, so the layers of {first['shapes']} and "
+                f"{candidate['shapes']} cannot be compared. Run both at one shape with --layers"
             )
         pairs.append((first, candidate))
     return pairs

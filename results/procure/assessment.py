@@ -14,7 +14,7 @@ from results.procure.paced import PacedRun, copies_ms
 from results.procure.server import Speed, Steps
 from results.rows import is_shared
 from results.schema import Row
-from results.settings import PLAIN_TIMING, comparable, timing_of
+from results.settings import PLAIN_TIMING, comparable, is_sustained, timing_of
 
 STATE = ("power_mode", "clocks", "threads")
 _OF_A_SEARCH = ("capacity_limit_ms", "request_shapes")
@@ -24,7 +24,6 @@ SETUP = (
 )
 # A failure of another kind, such as a host that was down, says nothing against older rows.
 _LASTING_FAULTS = (Fault.MODEL, Fault.SHAPE, Fault.UNSUPPORTED, Fault.MEMORY)
-_SUSTAINED_S = 60  # A pass of this length shows whether a device throttles.
 _NO_RATE = 1e-30  # It stands for a capacity of 0, by which nothing can be divided.
 _OUTDATED = "measured before the model's content changed"
 # Earlier releases said `passed` beside these notes.
@@ -125,8 +124,7 @@ class Configuration:
     def is_sustained(self) -> bool:
         if self.capacity_limit_ms:
             return bool(self.row["capacity_settled"])
-        timing = timing_of(self.row)
-        return timing.get("preset") == "sustained" or (timing.get("seconds") or 0) >= _SUSTAINED_S
+        return is_sustained(self.row)
 
     @property
     def was_lost(self) -> bool:

@@ -59,7 +59,7 @@ def run_folder(folder, variables):
         assert offline.main(folder) == 0, said.getvalue()
 
 
-def run_worker(server, command, variables, log_file, timeout_s, locks):
+def run_worker(server, command, variables, log_file, timeout_s, locks, *_):
     if command[0] != sys.executable:
         return _run_in_new_python(command, variables, log_file, timeout_s, locks)
     status = _fork(server, command[1:], variables, log_file.parent, [log_file] * 2, timeout_s)

@@ -249,6 +249,9 @@ class Session:
     def check_case(self) -> CaseCheck:
         return {}
 
+    def keep_kernels(self) -> None:
+        pass
+
     def finish_check(self) -> EngineFacts:
         nodes = self._end_profile().nodes
         if self._cuda:

@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 import harness
+from agents.locks import locked
 from harness.campaign.flags import load_campaign
 from harness.cluster.fleet import Where
 from harness.remote import runs
@@ -143,7 +144,8 @@ def test_a_run_outlasts_a_cut_link_and_ctrl_c_cancels_it(cli, tmp_path, head, ag
     assert "cancelled" in assert_one_row_each(STORE, 1)[0]["reason"]
 
     # Resumed and detached, it is pending here, and `wait` finds this store from any folder.
-    detached = cli("run", campaign, "--resume", "--detach", *THERE)
+    with locked(agent.folder / "locks" / "trtfleet-host.lock"):  # So that it cannot end yet.
+        detached = cli("run", campaign, "--resume", "--detach", *THERE)
     assert (detached.status, detached.out) == (0, f"{run['run_id']}\n"), detached.err
     assert Store.open(STORE).marks.under_way().keys() == {run["run_id"]}
     assert [row["status"] for row in cli("show", *JSON).rows] == ["pending"]

@@ -93,3 +93,18 @@ def test_of_two_namesakes_the_one_that_stayed_away_is_absent(cli, returned, back
     result = cli("check", "--format", "json")
     assert [row["device"] for row in result.rows if row["verdict"] == "absent"] == [absent]
     assert (result.status, len(result.rows)) == (1, 2)
+
+
+def test_check_judges_a_merged_run_that_is_not_the_latest(cli, returned):
+    for night in (1, 2, 3, 4, 9):
+        cli("merge", returned(f"n{night}", ("a", night * DAY, 1)))
+    assert cli("check").status == 0
+    cli("merge", returned("late", ("a", 7 * DAY, 2)))
+    assert [cli("check", *flags).status for flags in ([], ["--run", f"{9 * DAY}-a"])] == [3, 0]
+    cli("merge", "late")
+    assert f"{7 * DAY}-a" in cli("check", "--format", "json").out
+    cli("merge", returned("next", ("a", 10 * DAY, 1), ("a", 11 * DAY, 1)))
+    assert cli("check").status == 0
+    cli("merge", returned("slow", ("a", 12 * DAY, 3)))
+    cli("merge", returned("good", ("a", 5 * DAY, 1)))
+    assert cli("check").status == 3  # Nor does a merged run hide the latest.

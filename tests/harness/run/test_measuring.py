@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import sys
 from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
@@ -11,50 +10,14 @@ from types import SimpleNamespace
 import pytest
 
 from agents.sequence import Findings, attempt
-from agents.steps import run_step
 from agents.worker.contract import Fault, Outcome, TimingPass
 from agents.worker.timing.telemetry import disturbance
-from harness.campaign.campaign import Campaign, Source
+from harness import api
 from harness.run.folder import read_host
-from harness.run.recorder import RunRecorder
 from results.columns import combine_passes
-from results.store import Store
 from tests.support import models
-from tests.support.commands import BRIEF, fake_gpu, with_gpus
-from tests.support.forking import fork_workers
-from tests.support.jobs import CPU, gpu, host, planned, prepared, preparer
-
-
-@pytest.fixture
-def measured(tmp_path, monkeypatch):
-    """Returns the rows, and leaves `measured.steps` and `measured.found`."""
-    fork_workers(monkeypatch)
-
-    def measure(worker=None, card=None, device=None, **settings):
-        card = card or fake_gpu()
-        for item in with_gpus(card).items():
-            monkeypatch.setenv(*item)
-        where = host(device or gpu(uuid=card["uuid"]))
-        [job] = planned(models.small_convnet(tmp_path / "m.onnx"), where, **settings)
-        run, measure.steps = prepared(job), []
-        measure.found = run.found
-        steps, outcome = attempt([(run.worker_job(), run.found)]), None
-        with pytest.raises(StopIteration) as ended:
-            while True:
-                measure.steps.append(step := steps.send(outcome))
-                outcome = (
-                    worker(step) if worker else run_step(step.name, step.job, sys.executable, 120)
-                )
-        assert ended.value.value is None, ended.value.value
-        recorder = RunRecorder(
-            Store.create(tmp_path / "trtfleet-store"),
-            Campaign("c", (), tmp_path, Source()),
-            preparer(),
-        )
-        recorder.begin([job])
-        return recorder.record([run])[0]
-
-    return measure
+from tests.support.commands import BRIEF, fake_gpu
+from tests.support.jobs import CPU, gpu, host, planned, prepared
 
 
 def scripted(timed, **other_steps):
@@ -100,6 +63,15 @@ def test_only_the_shapes_that_lack_their_width_are_timed_again(measured):
     ]
     assert [len(step.job.cases) for step in measured.steps[2:]] == [3, 3, 3, 2, *[1] * 6]
     assert "the time limit of 10 s came before the asked ±1%" in rows[2]["notes"]
+
+
+def test_the_first_pass_has_the_copies_and_the_first_three_the_tail(measured, monkeypatch):
+    monkeypatch.setitem(BRIEF, "seconds", None)
+    worker = scripted(lambda batch, count, _: {"median_ms": 1 + 0.008 * (count % 2)})
+    measured(worker, batch_sizes=1, **UNCHECKED)
+    jobs = [step.job for step in measured.steps[2:]]
+    assert [job.budget.transfers for job in jobs] == [True, False, False, False]
+    assert [sum(job.tail_samples.values()) for job in jobs] == [100, 100, 100, 0]
 
 
 @pytest.mark.parametrize(("disturbed", "median", "conditions"), [(2, 1, None), (9, 2, "shared")])
@@ -367,7 +339,8 @@ def test_procure_measures_what_confirms_its_estimate(cli, without_ray, monkeypat
     fleet = SimpleNamespace(hosts=[read_host(tmp_path / "probe" / "host.json")])
     monkeypatch.setattr("harness.cluster.fleet.open_fleet", lambda _: nullcontext(fleet))
     assert cli("run", models.dense("m.onnx"), "--dim", "batch=1", "--passes", 2).status == 0
-    load = ["procure", "--sources", 4, "--fps", 30, "--p99", "2s", "--price", "H100=1000"]
+    load = ["procure", "--sources", 4, "--fps", 30, "--price", "H100=1000"]
     assert cli(*load, "--format", "json").rows[0]["basis"] == "estimate"
     [answer] = cli(*load, "--measure", "--passes", 2, "--format", "json").rows
     assert (answer["basis"], answer["units"], answer["watts_from"]) == ("measured", 1, "paced load")
+    assert api.procure(sources=8, fps=30, measure=True, passes=2)["basis"].tolist() == ["measured"]

@@ -231,9 +231,12 @@ class LoadedEngine:
         except StepError:  # A loop or a plugin may not be captured.
             return None
 
-    def finish_check(self) -> EngineFacts:
+    def keep_kernels(self) -> None:
         if self._kernels is not None:
             _write_verified(self._kernels_file, bytes(self._kernels.serialize()))
+
+    def finish_check(self) -> EngineFacts:
+        self.keep_kernels()
         if not (self._job.recipe.prebuilt and self._job.target.shares_module):
             return {}
         layers = inspector.inspect_layers(self._library.trt, self._engine)
