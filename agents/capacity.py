@@ -72,6 +72,8 @@ def search(job: Job, log: list[str]) -> Search:
             break
         repeats -= 1
     if job.capacity and job.capacity.batch_axes:
+        choice["batches"] = list(map(int, choice["served"]["capacity_batches"].split(",")))
+        server = serving(job, choice)
         [profile], case = server.recipe.profiles, server.cases[-1]
         ranges = {name: vars(bounds) for name, bounds in profile.ranges.items()}
         choice["case"] = {"shapes": case.shapes, "ranges": ranges, "profiles": 1}

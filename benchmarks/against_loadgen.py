@@ -3,7 +3,8 @@
     python -m benchmarks.against_loadgen resnet18.onnx --dim height=224 width=224 --limits 1ms,10ms
 
 LoadGen's Server scenario drives the configuration that the search chose. The runtime's Python
-needs `mlcommons-loadgen`. `--keep` names a folder for the store and LoadGen's logs.
+needs `mlcommons-loadgen`. `--keep` names a folder for the store and LoadGen's logs. A search
+that is in that store already is not made again.
 """
 
 from __future__ import annotations
@@ -65,6 +66,11 @@ class Trial:
         stored = Store.open(store)
         return records(stored.measurements(stored.find_run(None)))
 
+    def searched(self, limit: str) -> list[Row]:
+        store, wanted = Store.create(self.folder / "store"), (self.options.model.stem, limit)
+        rows = records(store.measurements(None))
+        return [r for r in rows if (r["model"], r["profile"].split()[-1]) == wanted][-1:]
+
     def chosen_job(self, row: Row, campaign: dict[str, Any]) -> Job:
         """Return the job of the row's server, on the very engine that the row names."""
         valid, host = validate(campaign, Path.cwd(), {}), HostSettings(runtimes=self.runtimes)
@@ -114,7 +120,7 @@ def batches_of(row: Row) -> list[int]:
 
 def judge(trial: Trial, limit: str) -> list[bool]:
     campaign = trial.campaign(capacity=limit)
-    [row] = trial.run(campaign)
+    [row] = trial.searched(limit) or trial.run(campaign)
     rate, seconds = row["capacity_per_s"], row["capacity_search_s"]
     what = f"{row['model']} at {limit}"
     met = [measuring.verdict(f"{what}, search within 90 s", f"{seconds:.0f} s", seconds <= 90)]

@@ -84,6 +84,7 @@ def bert(path: Path, pretrained: bool) -> None:
     import torch
     from transformers import BertConfig, BertModel
 
+    torch.manual_seed(0)  # So that each host of a comparison gets the same file.
     if pretrained:
         model = BertModel.from_pretrained(
             "google-bert/bert-base-uncased", attn_implementation="eager"

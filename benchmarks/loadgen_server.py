@@ -5,6 +5,7 @@ The server is polled inside LoadGen's own callback, so that no two threads fight
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import json
 import re
@@ -20,8 +21,9 @@ from agents.worker.contract import Workspace, job_from_json
 from agents.worker.timing.server import Server
 
 # A callback lasts for so many mean gaps between requests. LoadGen then has the next ones ready,
-# and does not go to sleep over a batch that is about to end.
-LEAST_GAPS, MOST_GAPS = 4, 8
+# and seldom goes to sleep over a batch that is about to end.
+LEAST_GAPS, MOST_GAPS = 1.5, 3
+PR_SET_TIMERSLACK = 29
 WARM_UP_WINDOWS = 3
 
 
@@ -90,6 +92,7 @@ def main(folder: Path) -> None:
     job, streams = job_from_json(asked["job"]), asked["streams"]
     assert job.capacity
     bench = DeviceBench(job, Workspace(Path(asked["bundles"]), Path(asked["kernels"]), folder))
+    ctypes.CDLL(None).prctl(PR_SET_TIMERSLACK, 1)  # Or LoadGen's every sleep is 50 µs too long.
     found, rates = [], asked["rates"]
     for _ in range(WARM_UP_WINDOWS):
         bench.window(streams, rates[0], False)

@@ -17,7 +17,7 @@ from agents.worker.contract import (
 from agents.worker.slots import SlotLoader
 from agents.worker.timing.highest_rate import Window, p99_ms
 from agents.worker.timing.paced import poisson_arrivals, thinned
-from agents.worker.timing.server import Server, serve
+from agents.worker.timing.server import BatchTimes, Server, serve
 from agents.worker.timing.slot import DeviceSlot
 from agents.worker.timing.telemetry import MemoryMeter, disturbance, watched
 
@@ -25,6 +25,15 @@ _MOST_STREAMS = 4
 _FLOODED_BATCHES = 6
 # A window has enough requests for a p99, unless that would take longer than the longest.
 _LEAST_REQUESTS, _MOST_REQUESTS = 1000, 2_000_000
+_SLOWER = 0.97
+_SENSORS_S = 0.2  # Each reading delays a few requests.
+
+
+def _worthwhile(times: dict[int, BatchTimes]) -> dict[int, BatchTimes]:
+    """Drop the largest sizes if a smaller one serves more, as it then clears a queue sooner."""
+    rates = {size: size / max(stages) for size, stages in times.items()}
+    limit = max(size for size, rate in rates.items() if rate >= _SLOWER * max(rates.values()))
+    return {size: stages for size, stages in times.items() if size <= limit}
 
 
 class DeviceBench:
@@ -40,8 +49,9 @@ class DeviceBench:
         self._meter = MemoryMeter(self._slots[0].cuda)
         self._memory_mb: list[float | None] = []
         self._fill(self._slots[0])
-        self.times = {size: self._slots[0].times(size) for size in self._slots[0].trips}
-        self.no_graph_reason = self._slots[0].no_graph_reason
+        [first] = self._slots
+        self.times = _worthwhile({size: first.times(size) for size in first.trips})
+        self.no_graph_reason = first.no_graph_reason
         self.sending_share, self._windows = 0.0, 0
         self.shared: Disturbance | None = None
 
@@ -72,7 +82,7 @@ class DeviceBench:
         except StepError as error:
             if streams == 1 or error.fault != Fault.MEMORY:
                 raise
-            self._log(streams, f"{error.reason}")
+            self._log(streams, error.reason)
             return None
         count, rate = _FLOODED_BATCHES * streams * max(self.times), 0.0
         for _ in range(2):  # The first flood tells how many requests last for a while.
@@ -88,7 +98,7 @@ class DeviceBench:
         self._windows += 1
         arrivals, span_s = poisson_arrivals(count, rate, self._windows), count / rate
         patience_s = 2 * self._limit_s + span_s / 20
-        with watched(self._job) as readings:
+        with watched(self._job, _SENSORS_S) as readings:
             server = self.server(streams)
             served = serve(server, arrivals, span_s, patience_s, pause=self._loader.pause)
         self.sending_share = served.sending_share

@@ -330,6 +330,7 @@ class Pass(TypedDict, total=False):
     other_processes: int | None
     other_cores: float | None
     power_w: float | None
+    temperature_c: float | None
     telemetry_trouble: str | None
     no_graph_reason: str | None  # Why it ran without a CUDA graph.
     starved: bool  # The GPU may have waited for Python.
@@ -378,6 +379,7 @@ class PacedPass(Pass, total=False):
 class CapacityPass(Pass, total=False):
     """The highest rate that a server held, under the names of the store's columns."""
 
+    capacity_batches: str
     spent_s: float  # With the surveys before it.
 
 

@@ -13,6 +13,7 @@ from agents.worker.bench import DeviceBench
 from agents.worker.contract import (
     CapacityPass,
     Case,
+    Disturbance,
     Job,
     Outcome,
     Workspace,
@@ -119,6 +120,8 @@ def capacity_pass(job: Job, workspace: Workspace) -> Outcome:
         columns["capacity_p99_ms"] = p99_ms(found.held)
         columns["capacity_mean_batch"] = float(np.mean([w.mean_batch for w in found.held]))
     host_bound = job.target.kind != "cpu" and bench.sending_share > _HOST_BOUND
+    # Where a request by itself has time to spare, only the host can have made a light load late.
+    stalls = not found.rate and sum(bench.times[min(bench.times)]) < job.capacity.limit_s / 2
     report: CapacityPass = {
         **cast(CapacityPass, columns),
         "spent_s": time.monotonic() - start,
@@ -126,7 +129,7 @@ def capacity_pass(job: Job, workspace: Workspace) -> Outcome:
         "no_graph_reason": bench.no_graph_reason,
         "throttle_reasons": sorted({r for w in readings for r in w.get("throttle_reasons") or ()}),
         "overcurrent_events": sum(w.get("overcurrent_events") or 0 for w in readings),
-        "disturbed": bench.shared,
+        "disturbed": Disturbance.SHARED if stalls else bench.shared,
     }
     require_planned_state(job)
     return Outcome(capacity={job.cases[-1].id: report})

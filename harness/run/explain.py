@@ -125,7 +125,8 @@ def _noise(row: Row, passes: Sequence[TimingPass]) -> _Explained:
 def _sharing(row: Row, passes: Sequence[Pass]) -> _Explained:
     if any(report.get("disturbed") == Disturbance.SHARED for report in passes):
         device = "CPU" if row["kind"] == "cpu" else "GPU"
-        yield Condition.SHARED, f"another program was on the {device}, so it may be faster alone"
+        where = f"{device} or its host" if row.get("capacity_per_s") == 0 else device
+        yield Condition.SHARED, f"another program was on the {where}, so it may be faster alone"
 
 
 def _timing_gaps(row: Row, passes: Sequence[TimingPass]) -> Iterator[str]:
@@ -158,7 +159,7 @@ def _extra_gaps(
 
 def _capacity_gaps(row: Row) -> Iterator[str]:
     if row.get("capacity_per_s") == 0:
-        yield f"even a light load misses a p99 of {row['capacity_limit_ms']:g} ms"
+        yield f"even a light load missed a p99 of {row['capacity_limit_ms']:g} ms"
     elif row.get("capacity_settled") is False:
         yield "power or temperature still moved at the end, so the capacity may fall further"
 

@@ -43,7 +43,7 @@ def watch_board() -> JetsonWatch:
 
 
 def watch_device(
-    uuid: str | None, on_cpu: bool, metering: bool
+    uuid: str | None, on_cpu: bool, metering: bool, interval_s: float | None = None
 ) -> JetsonWatch | GpuWatch | CpuWatch:
     """Return a context manager whose `summary` holds the device's readings within it."""
     if is_jetson():
@@ -54,7 +54,7 @@ def watch_device(
         return CpuWatch(ROOT)
     from inventory.probe.gpu_watch import GpuWatch
 
-    return GpuWatch(uuid, metering)
+    return GpuWatch(uuid, metering, interval_s)
 
 
 def find_devices() -> dict[str, Any]:

@@ -41,7 +41,8 @@ _COMBINED: dict[str, Callable[[list[Any]], Any]] = {
 class GpuWatch:
     """A sampler of NVML. It has a thread of its own, as a call takes as long as an inference."""
 
-    def __init__(self, uuid: str | None, metering: bool) -> None:
+    def __init__(self, uuid: str | None, metering: bool, interval_s: float | None = None) -> None:
+        self._interval_s = interval_s or INTERVAL_S
         self._uuid, self._metering = uuid, metering
         self._ready, self._stop = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -86,7 +87,7 @@ class GpuWatch:
             self._ready.set()
             start = due = time.monotonic()
             counting = self._metering and device is board
-            while not self._stop.wait(_COUNTER_POLL_S if counting else INTERVAL_S):
+            while not self._stop.wait(_COUNTER_POLL_S if counting else self._interval_s):
                 if counting:
                     self._count(board)
                 if time.monotonic() >= due:

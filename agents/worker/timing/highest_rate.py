@@ -14,7 +14,7 @@ from agents.worker.contract import LONGEST_WARMING_S, Pass
 _FIRST_TRY = 0.85  # Of the throughput in full batches.
 _LIGHTEST = 0.005  # Of the same. So few requests hardly ever meet, so a lighter load is no better.
 _COARSE = 1.04  # The search ends on a bracket this wide. A further stream has to gain as much.
-_STEP = 1.015
+_STEP, _LONGEST_STRIDE = 1.015, 4
 _LEAST_WINDOWS, _HELD_WINDOWS = 18, 5
 _LEVEL_C, _LEVEL_POWER = 1.0, 0.04
 
@@ -59,17 +59,18 @@ def p99_ms(windows: Sequence[Window]) -> float:
 
 def highest_rate(bench: Bench, limit_ms: float) -> HighestRate:
     """Add streams while that helps, and confirm the best."""
-    best, streams, lightest, ceiling = 0.0, 0, 0.0, 0.0
+    best, streams, lightest = 0.0, 0, 0.0
     while throughput := bench.throughput(streams + 1):
         lightest = lightest or _LIGHTEST * throughput
         found = _bisect(bench, streams + 1, limit_ms, max(best * _COARSE, lightest), throughput)
         if not found:
             break
-        best, streams, ceiling = found, streams + 1, throughput
+        best, streams = found, streams + 1
     if not best:
         return HighestRate(0, 0, 0, 1, ())
-    windows, settled = _until_settled(bench, streams, limit_ms, best, lightest, ceiling)
-    rate, step = geometric_mean(window.rate for window in windows), _STEP
+    windows, settled = _until_settled(bench, streams, limit_ms, best, lightest)
+    rate, step = geometric_mean(window.rate for window in _last_third(windows)), _STEP
+    windows = _as_warm_as_the_last(windows)
     while rate >= lightest:
         held = _hold(bench, streams, limit_ms, rate)
         windows += held
@@ -100,22 +101,32 @@ def _bisect(bench: Bench, streams: int, limit_ms: float, least: float, most: flo
 
 
 def _until_settled(
-    bench: Bench, streams: int, limit_ms: float, rate: float, least: float, most: float
+    bench: Bench, streams: int, limit_ms: float, rate: float, least: float
 ) -> tuple[list[Window], bool | None]:
-    """Follow the limit up and down while the device warms. Return the last third's windows."""
+    """Follow the limit up and down while the device warms, and tell whether that has ended."""
     windows: list[Window] = []
     run = 0  # How many windows in a row have passed or, below zero, failed.
     while True:
         windows.append(bench.window(streams, rate, False))
         passed = p99_ms(windows[-1:]) <= limit_ms
         run = max(run, 0) + 1 if passed else min(run, 0) - 1
-        stride = min(2 ** max(0, abs(run) - 2), 16)
-        rate = min(most, max(least, rate * _STEP ** (stride if passed else -stride)))
+        stride = min(2 ** max(0, abs(run) - 2), _LONGEST_STRIDE)
+        rate = max(least, rate * _STEP ** (stride if passed else -stride))
         if len(windows) >= _LEAST_WINDOWS:
-            last = windows[-(len(windows) // 3) :]
-            level = _level(last)
+            level = _level(_last_third(windows))
             if level is not False or sum(w.seconds for w in windows) >= LONGEST_WARMING_S:
-                return last, level
+                return windows, level
+
+
+def _last_third(windows: list[Window]) -> list[Window]:
+    return windows[-(len(windows) // 3) :]
+
+
+def _as_warm_as_the_last(windows: list[Window]) -> list[Window]:
+    """Leave out the warming. A host's noise comes in spells, so the interval needs all the rest."""
+    celsius = [window.readings.get("temperature_c") or 0 for window in windows]
+    warm = min(celsius[-len(_last_third(windows)) :]) - _LEVEL_C
+    return windows[next(index for index, degrees in enumerate(celsius) if degrees >= warm) :]
 
 
 def _level(windows: Sequence[Window]) -> bool | None:

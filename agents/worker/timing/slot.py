@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import timeit
 from statistics import median
 
 from agents.worker.timing.copies import RoundTrip
@@ -38,10 +39,10 @@ class DeviceSlot:
             self.cuda.free_buffers()
 
     def times(self, size: int) -> BatchTimes:
-        """Time a size roughly. The server needs that only to overlap copies with compute."""
+        """Time a size roughly. That serves to plan, and is no result."""
         trip, probes = self.trips[size], []
         if self.cuda is None:
-            return BatchTimes(0, 0, 0)
+            return BatchTimes(0, min(timeit.repeat(trip, number=1, repeat=_PROBES)), 0)
         for _ in range(_PROBES):
             trip()
             stages_s = (ms / 1000 for ms in trip.stages_ms(self.cuda))

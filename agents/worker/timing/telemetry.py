@@ -18,9 +18,11 @@ POWER_CAP = "power cap"
 _STALL_RATIO, _STALL_MS, _STALL_SAMPLES = 1.5, 0.05, 20
 
 
-def watched(job: Job) -> ContextManager[Pass]:
+def watched(job: Job, interval_s: float | None = None) -> ContextManager[Pass]:
     """Watch the sensors during a block, if the job asks for that. Readings appear as it ends."""
-    return _reading(job, False) if job.budget.telemetry else contextlib.nullcontext(Pass())
+    if not job.budget.telemetry:
+        return contextlib.nullcontext(Pass())
+    return _reading(job, False, interval_s)
 
 
 def metered(job: Job) -> ContextManager[Pass]:
@@ -29,9 +31,9 @@ def metered(job: Job) -> ContextManager[Pass]:
 
 
 @contextlib.contextmanager
-def _reading(job: Job, metering: bool) -> Iterator[Pass]:
+def _reading(job: Job, metering: bool, interval_s: float | None = None) -> Iterator[Pass]:
     readings: Pass = {}
-    with watch_device(job.target.uuid, job.target.kind == "cpu", metering) as watch:
+    with watch_device(job.target.uuid, job.target.kind == "cpu", metering, interval_s) as watch:
         yield readings
     readings.update(cast(Pass, watch.summary()))
 

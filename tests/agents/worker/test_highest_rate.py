@@ -44,6 +44,12 @@ def test_the_rate_is_that_of_the_hot_device_however_slowly_it_warms():
     assert hot.rate == pytest.approx(cold.rate / 1.5, rel=0.06)
 
 
+def test_the_interval_spans_a_spell_in_which_the_host_was_slower():
+    bench = MadeUpBench({8: 1}, heat=lambda s: (60, 1.15 if 10 <= s < 16 else 1), requests=500)
+    found, quiet = highest_rate(bench, 10), highest_rate(MadeUpBench({8: 1}, requests=500), 10)
+    assert found.low < 0.95 * quiet.low < quiet.rate < found.high
+
+
 def test_a_device_that_never_stops_warming_is_not_called_settled():
     bench = MadeUpBench({8: 1}, heat=lambda seconds: (seconds, 1), requests=10)
     assert highest_rate(bench, 10).settled is False

@@ -11,7 +11,7 @@ from agents.host import HostSettings, describe_host
 from agents.steps import run_step
 from agents.worker.timing.cuda import Cuda
 from tests.support import models
-from tests.support.commands import trtfleet
+from tests.support.commands import trtfleet, write_campaign
 from tests.support.jobs import for_worker
 from tests.support.workers import all_steps, only, worst_error
 
@@ -58,6 +58,17 @@ def test_energy_and_paced_requests(job_for, tmp_path):
     ]
     metered = only(run_step("energy", replace(job, cases=job.cases[1:]), sys.executable, 60))
     assert metered["load_power_w"] > metered["idle_power_w"] > 0
+
+
+def test_a_capacity_lies_between_single_requests_and_full_batches(tmp_path):
+    timing = {"preset": "quick", "seconds": 0.1, "max_repeats": 0}
+    model = {"path": models.wide(tmp_path / "m.onnx"), "batch_sizes": 4, "timing": timing}
+    settings = {"capacity": "20ms", "backends": "tensorrt", "precisions": "fp16"}
+    campaign = write_campaign(tmp_path, models=[model], **settings)
+    [row] = trtfleet("run", campaign, "--format", "json", cwd=tmp_path).rows
+    assert (row["status"], row["batch"] > 1) == ("ok", True), row["reason"]
+    most = row["samples_per_s"] * row["capacity_streams"]
+    assert 1000 / row["end_to_end_ms"] < row["capacity_per_s"] < 1.05 * most
 
 
 @pytest.fixture

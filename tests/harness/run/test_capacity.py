@@ -34,6 +34,7 @@ def scripted(fixed_ms=0.2, each_ms=0.01, fits=10**6, serves=10**6, shared=0):
                 ["capacity_per_s", "capacity_low_per_s", "capacity_high_per_s"], 9
             )
             report = {**rates, "spent_s": 30, "disturbed": next(sharing, None)}
+            report["capacity_batches"] = ",".join(str(case.batch) for case in job.cases)
             return Outcome(capacity={largest.id: report})
         passes = {}
         for case in job.cases:
@@ -66,14 +67,14 @@ def test_a_row_has_the_rate_and_the_configuration(measured):
 def test_a_cpu_that_is_too_slow_has_no_capacity_and_says_so(measured):
     [row] = measured(device=CPU, capacity="1us", timing=BRIEF | {"seconds": 0.0001})
     assert (row["status"], row["batch"], row["capacity_per_s"]) == ("ok", 1, 0)
-    assert "even a light load misses a p99 of 0.001 ms" in row["notes"]
+    assert "even a light load missed a p99 of 0.001 ms" in row["notes"]
 
 
 @pytest.mark.parametrize(
     ("limit", "engines", "batch"),
     [
         ("1ms", [(1, 16, 32)], 30),  # The first engine is tuned for it already.
-        ("10ms", [(1, 16, 32), (1, 192, 240), (1, 256, 320)], 320),
+        ("10ms", [(1, 16, 32), (1, 192, 240)], 240),
         ("0.3ms", [(1, 16, 32), (1, 1, 1)], 1),
         ("0.1ms", [(1, 16, 32)], 1),  # No profile could make up that much.
     ],
