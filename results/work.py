@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from agents.worker.contract import Fault, Status
 from inventory import ABSENT
+from results.rows import is_shared
 from results.schema import Row
 from results.settings import PLAIN_TIMING, is_sustained, timing_of
 from results.shapes import format_shape, parse_spec
@@ -75,6 +76,13 @@ def is_unmeasured(row: Mapping[str, Any]) -> bool:
     if row.get("fault") == Fault.LOST:
         return not (row["reason"] or "").startswith(ABSENT)
     return row["status"] in (Status.SKIPPED, Status.PENDING, Status.PLANNED)
+
+
+def replaces(row: Row, earlier: Row) -> bool:
+    """An untried row replaces no result, and a shared device's time replaces no clean one."""
+    if all(side["status"] == Status.OK and has_figure(side) for side in (row, earlier)):
+        return is_shared(earlier) or not is_shared(row)
+    return is_unmeasured(earlier) or not is_unmeasured(row)
 
 
 def has_many_shapes(row: Mapping[str, Any]) -> bool:

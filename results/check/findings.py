@@ -112,6 +112,7 @@ class Reason(Enum):
     SHARED_DEVICE = "another program used the device meanwhile, which may be the cause"
     SHARED_BASELINE = "another program used the baseline's device, which may hide a slowdown"
     OTHER_UNIT = "compared with another unit of this hardware, and units differ by a few percent"
+    OTHER_LOAD = "the baseline was timed with other streams, pauses, caches or lengths of pass"
     ONE_SLOW_CPU_NIGHT = (
         "a CPU can be slow for a night with no cause of yours; it counts if it lasts"
     )

@@ -19,11 +19,13 @@ from results.check.lineage import NEVER, Accepted, Kin, Lineage, Link, Track
 from results.check.rules import CONDITIONS, METRICS, VERSION_COLUMNS, WORKED, Rechecks
 from results.columns import COLUMNS
 from results.compare.units import unit_of
+from results.procure.paced import LOAD
 from results.rows import DISTURBANCE, SHARED
 from results.schema import Row
+from results.select import distinct
 from results.statistics import NEW_TIMINGS, OLD_TIMINGS
 from results.store import Store
-from results.work import is_capacity
+from results.work import is_capacity, work_of
 
 _WATCHED = [metric.column for metric in METRICS]
 STATE = ["run_id", "series_id", "status", "fault", "engine_bytes"]
@@ -52,7 +54,7 @@ class History:
     source: Counts  # An index into `tracks`, or -1 where there is no row.
     tracks: list[Track]
     borrowed: Mask  # Another unit of the same hardware measured it.
-    other_limit: Mask  # The card's power limit was not that of the judged row.
+    other_terms: Mask  # The card's power limit, or the timing's load, was not the judged row's.
     since_accepted: Mask  # No later night was accepted as the baseline.
     # The position of each run, and of the judged one, counting old runs that were not read.
     times: Counts
@@ -125,7 +127,9 @@ def _arranged(
     source = of_links(lambda link: numbers[link.track], -1)
     names = {name: n for n, name in enumerate({track.row["series_id"] for track in tracks})}
     series = of_links(lambda link: names[link.track.row["series_id"]], -1)
-    other_limit = of_links(lambda link: link.other_limit, False)
+    loads, own_loads = _numbered_loads(table, rows)
+    other_terms = (cells >= 0) & (as_matrix(loads, -1) != own_loads[:, None])
+    other_terms |= of_links(lambda link: link.other_limit, False)
     ok = as_matrix(_equals(table["status"], Status.OK), False)
     shared = pc.match_substring(table["conditions"], SHARED).fill_null(False).to_numpy()
     shared = as_matrix(shared, False)
@@ -134,6 +138,13 @@ def _arranged(
     searched = np.array([*map(is_capacity, rows)], bool)[:, None]
     speed = np.where(searched, values[rules.CAPACITY.column], values[rules.LATENCY.column])
     shared_speed = np.where(shared, speed, np.nan)
+    paced = {name: as_matrix(table[name].to_numpy().astype(object), None) for name in LOAD}
+    paced_now = {name: np.array([row[name] for row in rows], object)[:, None] for name in LOAD}
+    held = {
+        c.column: as_matrix(_equals(table[c.column], c.good), False)
+        & rules.bears_on(c, paced, paced_now)
+        for c in CONDITIONS
+    }
     for metric in METRICS:
         values[metric.column][shared & metric.raised_by_sharing] = np.nan
     hashes = table["engine_hash"].unique()
@@ -148,6 +159,9 @@ def _arranged(
         if rebuilt:
             engine[own, at] = 1 + len(hashes) + at
             cache[own, at] = NEW_TIMINGS  # The rechecks' timings overrule the cached ones.
+    for metric in METRICS:
+        usable = rules.bears_on(metric, paced, paced_now)
+        values[metric.column] = np.where(usable, values[metric.column], np.nan)
     cache = np.column_stack([cache, np.array([row.get("timing_cache") for row in rows], object)])
     backends = table["backend"].unique()
     backend = np.where(_worked(table), pc.index_in(table["backend"], backends).to_numpy(), -1)
@@ -163,7 +177,7 @@ def _arranged(
     return History(
         runs=runs,
         values=values,
-        held={c.column: as_matrix(_equals(table[c.column], c.good), False) for c in CONDITIONS},
+        held=held,
         engine=engine,
         kernels=kernels_of(engine, cache),
         backend=as_matrix(backend, -1),
@@ -175,10 +189,18 @@ def _arranged(
         source=source,
         tracks=tracks,
         borrowed=of_links(lambda link: link.kin is not Kin.OWN, False),
-        other_limit=other_limit,
+        other_terms=other_terms,
         since_accepted=used >= since[:, None],
         times=np.arange(len(runs) + 1) + unread,
     )
+
+
+def _numbered_loads(table: pa.Table, rows: Sequence[Row]) -> tuple[Counts, Counts]:
+    """Give the table's rows, and `rows`, equal numbers where they were timed under one load."""
+    texts, of_night = distinct(table["timing"])
+    loads = [repr(work_of(row).load) for row in (*({"timing": text} for text in texts), *rows)]
+    numbers = np.unique(loads, return_inverse=True)[1]
+    return numbers[of_night], numbers[len(texts) :]
 
 
 def kernels_of(engine: Counts, cache: np.ndarray) -> Counts:
@@ -204,7 +226,7 @@ def _read_nights(
 ) -> tuple[pa.Table, list[Track], Counts]:
     """Return the rows that may be history, their tracks, and each row's index into `earlier`."""
     kept = [*STATE, "backend", "conditions", "engine_hash", *_WATCHED, *VERSION_COLUMNS]
-    kept += [*(condition.column for condition in CONDITIONS), "timing_cache"]
+    kept += [*(condition.column for condition in CONDITIONS), "timing_cache", "timing", *LOAD]
     schema = pa.schema({name: COLUMNS[name].type for name in kept})
     tables, tracks, times = list[pa.Table](), list[Track](), np.zeros(0, int)
 

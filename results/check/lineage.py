@@ -154,9 +154,14 @@ def replaced(
     before = Counter((row["run_id"], key) for row in earlier for key in keys(row))
     after = Counter(key for row in now if unit_of(row) for key in keys(row))
 
+    taken = {(row["run_id"], row["device"]) for row in earlier}
+    names = {unit_of(row): row["device"] for row in now}
+
     def goes_on(row: Row) -> bool:
         as_many, alike, own = (after[key] >= before[row["run_id"], key] for key in keys(row))
-        return alike or (own and as_many)  # Or else its unit has the name of one that is missing.
+        # If its unit took the name of one that has left, only this series shows the loss.
+        took_a_name = (row["run_id"], names.get(unit_of(row))) in taken
+        return alike or (own and (as_many or not took_a_name))
 
     return carried | {row["series_id"] for row in last_rows if _is_described(row) and goes_on(row)}
 

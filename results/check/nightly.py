@@ -130,7 +130,7 @@ def _speeds(
 
     Sharing only slows a device, so a shared night that was far faster than the first unshared one
     counts. Without it, the slow night would become the baseline. So would the first night at a new
-    power limit, unless the nights before it count. They do, unless they were slower.
+    power limit or load, unless the nights before it count. They do, unless they were slower.
     """
     past, shared = (np.where(own > 0, own, np.nan) for own in (past, history.shared_speed))
     latest = np.array([row[metric.column] for row in rows], float)
@@ -141,12 +141,12 @@ def _speeds(
         first = np.isfinite(values).argmax(axis=1)[:, None]
         return np.arange(past.shape[1]) < first, metric.cost(np.take_along_axis(values, first, 1))
 
-    if history.other_limit.any() and not pinned:
-        before, cost = first_of(counted & ~history.other_limit)
-        level = medians(metric.cost(past), before & counted & history.other_limit)[:, None]
+    if history.other_terms.any() and not pinned:
+        before, cost = first_of(counted & ~history.other_terms)
+        level = medians(metric.cost(past), before & counted & history.other_terms)[:, None]
         is_first = before.all(axis=1, keepdims=True)
         kept = before & (is_first | (level < cost * (1 + metric.threshold)))
-        past = np.where(history.other_limit & ~kept, np.nan, past)
+        past = np.where(history.other_terms & ~kept, np.nan, past)
     before, cost = first_of(counted)
     far_faster = metric.cost(shared) * rules.SHARED_BASELINE_GAIN < cost
     return np.where(far_faster & before & counted, shared, past)

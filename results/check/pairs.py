@@ -78,10 +78,12 @@ def judge_pairs(
             finding = rules.across_units(finding, threshold)
         findings.append(finding)
         if row["precision"] == base["precision"]:
+            others = [metric for metric in others if rules.bears_on(metric, base, row)]
             rises = (_judge_by_threshold(row, base, metric, rechecks) for metric in others)
             findings += filter(None, rises)
         for condition in rules.CONDITIONS:
             held = base[condition.column] == condition.good
+            held = held and rules.bears_on(condition, base, row)
             if held and (broken := rules.broken(row, condition, rechecks)):
                 findings.append(replace(broken, before=base))
     return findings

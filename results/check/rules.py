@@ -9,7 +9,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 
 from agents.worker.contract import Fault, Status
@@ -25,11 +27,12 @@ from results.check.findings import (
     Reason,
     Verdict,
 )
+from results.procure.paced import LOAD
 from results.rows import DISTURBANCE, is_shared
 from results.schema import Row
 from results.select import NESTED_COLUMNS
 from results.statistics import CAPACITY_WITH_INTERVAL, Allowance
-from results.work import SEARCH_COLUMNS, is_capacity
+from results.work import SEARCH_COLUMNS, is_capacity, work_of
 
 DEFAULT_THRESHOLD = 0.02
 # A series is judged against so many of its latest runs, and of its first since it was accepted.
@@ -106,7 +109,7 @@ JUDGED_COLUMNS = list(
             *("measurement_id", "attempt", "campaign", "settings_hash", "imported_from", "kind"),
             *("status", "reason", "fault", "median_high_ms", "passes", "engine_bytes", "batch"),
             *("builds", "throttle_reasons", *NESTED_COLUMNS, *DISTURBANCE),
-            *(*SEARCH_COLUMNS, *CAPACITY_WITH_INTERVAL),
+            *(*SEARCH_COLUMNS, *CAPACITY_WITH_INTERVAL, *LOAD),
         ]
     )
 )
@@ -128,6 +131,20 @@ def applies(metric: Metric, row: Row) -> bool:
     return metric.aspect is Aspect.ACCURACY or is_capacity(row) == (
         metric.aspect is Aspect.CAPACITY
     )
+
+
+def bears_on(watched: Metric | Condition, earlier: Row, row: Row) -> Any:
+    """Tell whether a row is held to an earlier one's value. Their columns may be arrays.
+
+    A paced load is held to one that was no lighter, and its served rate to the same load alone.
+    """
+    if watched.aspect is not Aspect.PACED:
+        return True
+    found = earlier["paced_arrivals"] == row["paced_arrivals"]
+    for column in ("paced_sources", "paced_fps"):
+        more = np.nan_to_num(np.array(earlier[column], float) - np.array(row[column], float))
+        found = found & (more == 0 if watched.column == "paced_samples_per_s" else more >= 0)
+    return found
 
 
 def without_baseline_rate(row: Row) -> Finding:
@@ -261,15 +278,25 @@ def with_inherited(own: list[Finding], inherited: list[Finding], threshold: floa
 
 
 def weigh_causes(finding: Finding) -> Finding:
-    """Revise a verdict on latency against the history, given what changed with the latency."""
-    if not (finding.is_speed and finding.nights and finding.before):
-        return finding
+    """Revise a verdict on a number, given what changed with it."""
     before = finding.before
+    if before and finding.is_suspect and _is_other_work(finding, before):
+        return replace(finding, verdict=Verdict.UNCLEAR, reason=Reason.OTHER_LOAD)
+    if not (finding.is_speed and finding.nights and before):
+        return finding
     if finding.verdict is Verdict.UNCLEAR and _is_large_and_new(finding, before):
         finding = replace(finding, verdict=Verdict.REGRESSION)
     if finding.verdict is Verdict.REGRESSION and _is_one_slow_cpu_night(finding, before):
         return replace(finding, verdict=Verdict.UNCLEAR, reason=Reason.ONE_SLOW_CPU_NIGHT)
     return finding
+
+
+def _is_other_work(finding: Finding, before: Row) -> bool:
+    """More streams or a cold cache raise times and memory, though nothing has become worse."""
+    if not finding.metric or finding.aspect is Aspect.ACCURACY:
+        return False
+    imported = finding.row["imported_from"] or before["imported_from"]
+    return not imported and work_of(finding.row).load != work_of(before).load
 
 
 def _is_large_and_new(finding: Finding, before: Row) -> bool:
@@ -307,7 +334,7 @@ def fails_though_unclear(finding: Finding, strict: bool) -> bool:
         return False
     metric, rise = finding.metric, finding.rise
     small = metric and rise and rise < failing_rise(finding.row, metric)
-    return strict or bool(finding.rechecks) or not small
+    return strict or bool(finding.rechecks) or not small or finding.reason is Reason.OTHER_LOAD
 
 
 def outcome_of(findings: Sequence[Finding], strict: bool) -> CheckOutcome:

@@ -114,14 +114,21 @@ def check_run(store: Store, options: CheckOptions) -> CheckResult:
     if options.run is None:
         _refuse_unplanned_run(store)
     scope = CheckScope(store, options)
-    chosen = check_last_run(scope, scope.runs_up_to(options.run))
-    # What was just merged must not pass on the strength of a run that began after it.
-    merged = [
+    runs = scope.runs_up_to(options.run)
+    return check_with_merged(scope, runs, [] if options.run else merged_behind(store))
+
+
+def check_with_merged(scope: CheckScope, runs: Sequence[Row], merged: Sequence[str]) -> CheckResult:
+    """Judge the last of `runs` and the `merged` runs, and return the gravest result.
+
+    What was just merged must not pass on the strength of a run that began after it.
+    """
+    results = [
         check_last_run(scope, scope.runs_up_to(run_id))
-        for run_id in ([] if options.run else merged_behind(store))
+        for run_id in merged
         if any(map(scope.is_candidate, scope.rows(run_id)))
     ]
-    return max([*merged, chosen], key=lambda result: result.outcome.exit_status)
+    return max([*results, check_last_run(scope, runs)], key=lambda r: r.outcome.exit_status)
 
 
 def _refuse_unplanned_run(store: Store) -> None:

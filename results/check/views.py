@@ -53,7 +53,7 @@ def show_check(result: CheckResult, output: Format) -> None:
     if any(f.verdict is Verdict.UNCLEAR and not f.rechecks for f in result.findings):
         say("`trtfleet run --check` measures what is unclear again")
     if result.outcome is CheckOutcome.UNCLEAR_STRICT:
-        say("What is unclear fails this check. If it is meant, `trtfleet check --accept latest`")
+        say(f"What is unclear fails this check. If it is meant, {_accepting(result)}")
     if run_id := result.last_measured_run:
         say(f"That run is an import. `trtfleet check --run {run_id}` judges the last measured")
 
@@ -132,7 +132,7 @@ def headline(result: CheckResult) -> str:
 
 def _remarks(result: CheckResult) -> list[list[str]]:
     """List what the check did not cover. Each remark is a sentence followed by its items."""
-    remarks = _unjudged(result.findings), _other_units(result.findings), _dropped(result.dropped)
+    remarks = _unjudged(result.findings), _other_units(result.findings), _dropped(result)
     return list(filter(None, remarks))
 
 
@@ -157,8 +157,13 @@ def _unjudged(findings: list[Finding]) -> list[str]:
     return [f"{lead}:", *(f"{number} series: {why}" for why, number in reasons.most_common())]
 
 
-def _dropped(rows: list[Row]) -> list[str]:
-    if not rows:
+def _accepting(result: CheckResult) -> str:
+    """The judged run need not be the latest, as after a merge."""
+    return f"`trtfleet check --accept {result.run_id}`"
+
+
+def _dropped(result: CheckResult) -> list[str]:
+    if not (rows := result.dropped):
         return []
     verb = "is" if len(rows) == 1 else "are"
     remark = [f"{len(rows)} series of earlier runs {verb} no longer planned:"]
@@ -166,7 +171,7 @@ def _dropped(rows: list[Row]) -> list[str]:
         remark.append(f"{case_name(row)}, last good in run {row['run_id']}")
     if len(rows) > _MOST_DROPPED_SHOWN:
         remark.append(f"and {len(rows) - _MOST_DROPPED_SHOWN} more")
-    remark.append("If that is meant, `trtfleet check --accept latest`. If a model has a new name,")
+    remark.append(f"If that is meant, {_accepting(result)}. If a model has a new name,")
     remark[-1] += " `trtfleet check --rename OLD=NEW` carries its history over."
     return remark
 

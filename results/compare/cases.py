@@ -25,7 +25,7 @@ from results.compare.cells import (
 from results.compare.units import UNIT, named_by_unit
 from results.compare.variants import builds_of, telling_settings, with_work
 from results.errors import InputError
-from results.rows import grouped, groups_by, is_shared
+from results.rows import grouped, groups_by
 from results.schema import Row
 from results.shapes import parse_spec
 from results.statistics import CAPACITY_WITH_INTERVAL, Allowance
@@ -36,7 +36,7 @@ from results.work import (
     asked_shapes,
     has_figure,
     is_capacity,
-    is_unmeasured,
+    replaces,
 )
 
 # What tells two rows apart, besides the run. Rows that differ here are never mixed.
@@ -86,6 +86,7 @@ _KEPT = (
     "input_values",
     "model_hash",
     "run_id",
+    "started_at",
     "imported_from",
     "status",
     "reason",
@@ -125,10 +126,16 @@ def default_axis(rows: Sequence[Row], pool: bool = True, sides: Sequence[Predica
     rows = _by_unit(rows, sides)
     measured = _with_pools(list(filter(has_figure, rows)), pool, list(map(_as_stored, sides)))
     telling = {axis: columns[:1] for axis, columns in AXES.items()} | _DEFAULT_AXIS_COLUMNS
+
+    def rivals(axis: str) -> list[list[Row]]:
+        """Runs that have no case in common are parts of one survey, and no candidates."""
+        alike = ["capacity_limit_ms", *(case_columns(axis) if axis == "run" else ())]
+        return grouped(measured, lambda row: _key(row, alike))
+
     differing = (
         axis
         for axis in AXES
-        for own in grouped(measured, lambda row: row.get("capacity_limit_ms"))
+        for own in rivals(axis)
         if axis != "model" and len({_key(row, telling[axis]) for row in own}) > 1
     )
     return next(differing, "device")
@@ -262,7 +269,7 @@ def _key(row: Row, columns: Sequence[str]) -> Key:
         "model": " ".join(filter(None, (row["model"], row.get("file")))),
         "shapes": (sizes, steering_values(row), row.get("load")),
     }
-    return tuple(stand_ins.get(column, row[column]) for column in columns)
+    return tuple(stand_ins.get(column, row.get(column)) for column in columns)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -317,17 +324,10 @@ def _cases(rows: Sequence[Row], by: str) -> list[CaseRows]:
             next(k for k in numbered if not (row["imported_from"] and k in case)), {}
         )
         earlier = units.get(row["device"])
-        if not earlier or _replaces(row, earlier):
+        if not earlier or replaces(row, earlier):
             units.pop(row["device"], None)  # So that the latest comes last.
             units[row["device"]] = row | {"build": telling.get(key, ())}
     return list(cases.values())
-
-
-def _replaces(row: Row, earlier: Row) -> bool:
-    """An untried row replaces no result, and a shared device's time replaces no clean one."""
-    if all(side["status"] == Status.OK and has_figure(side) for side in (row, earlier)):
-        return is_shared(earlier) or not is_shared(row)
-    return is_unmeasured(earlier) or not is_unmeasured(row)
 
 
 def _candidates(cases: Sequence[dict[Key, PooledUnits]]) -> list[Key]:

@@ -22,15 +22,16 @@ class Overview:
 def models_against_devices(cells: Sequence[Row]) -> Overview:
     """Choose a case for each model: the one that most devices ran, at the least batch, the fastest.
 
-    It is of the model's newest file. A device that did not run that case gets a further line, so
+    It is of the file that ran last. A device that did not run that case gets a further line, so
     that none is missing for a model.
     """
     lines = []
     for of_model in grouped(cells, lambda cell: cell["model"]):
         cases = [{c["candidate"]: c for c in own} for own in grouped(of_model, lambda c: c["case"])]
         shown: set[str] = set()
-        files = list(dict.fromkeys(cell["model_hash"] for cell in of_model if _has_time(cell)))
-        newest = next(filter(None, reversed(files)), None)
+        dated = (cell for cell in of_model if _has_time(cell) and cell["model_hash"])
+        by_age = sorted(dated, key=lambda cell: cell["started_at"])
+        newest = by_age[-1]["model_hash"] if by_age else None
         cases.sort(
             key=lambda case: (newest not in (c["model_hash"] for c in case.values()), _rank(case))
         )

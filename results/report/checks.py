@@ -14,14 +14,15 @@ from results.check.findings import CheckResult, Finding, Reason, Verdict, graves
 from results.check.history import read_history
 from results.check.options import CheckOptions, CheckScope
 from results.check.renames import read_renames
-from results.check.runs import check_last_run
+from results.check.runs import check_with_merged
 from results.check.views import describe_finding, headline
 from results.report import words
 from results.report.snapshot import namesake
 from results.report.words import Sentence, count
-from results.rows import grouped, groups_by
+from results.rows import grouped, groups_by, is_shared
 from results.schema import Row
 from results.store import Store
+from results.store.merged import merged_behind
 from results.work import is_capacity, is_unmeasured
 
 _MOST_CAMPAIGNS, _MOST_TOLD, _MOST_LISTED = 10, 3, 500
@@ -66,14 +67,17 @@ def histories(
     own = (row for row in rows if row["series_id"] and not row["imported_from"])
     shown = groups_by(own, lambda row: row["campaign"])
     scope = CheckScope(store, CheckOptions(where=tuple(where)))
+    merged = [run for run in merged_behind(store) if run in measured]
     found = [
-        _history(scope, shown.get(runs[at]["campaign"], []), runs[: at + 1])
+        _history(scope, shown.get(runs[at]["campaign"], []), runs[: at + 1], merged)
         for at in sorted(last.values(), reverse=True)[:_MOST_CAMPAIGNS]
     ]
     return found, len(last) - len(found)
 
 
-def _history(scope: CheckScope, rows: list[Row], runs: list[Row]) -> CampaignHistory:
+def _history(
+    scope: CheckScope, rows: list[Row], runs: list[Row], merged: list[str]
+) -> CampaignHistory:
     rows = list({(row["series_id"], namesake(row)): row for row in rows}.values())
     rows, nights, medians = [row for row in rows if not is_capacity(row)], [], {}
     if rows:
@@ -87,7 +91,9 @@ def _history(scope: CheckScope, rows: list[Row], runs: list[Row]) -> CampaignHis
             if np.isfinite(values).sum() >= (2 if row["status"] == Status.OK else 1)
         }
     name = runs[-1]["campaign"] or "the run"
-    return CampaignHistory(name, nights, medians, check_last_run(scope, runs))
+    own = {run["run_id"] for run in runs[:-1] if run["campaign"] == runs[-1]["campaign"]}
+    checked = check_with_merged(scope, runs, [run for run in merged if run in own])
+    return CampaignHistory(name, nights, medians, checked)
 
 
 def notable_findings(campaigns: Sequence[CampaignHistory]) -> tuple[list[Finding], int]:
@@ -98,13 +104,14 @@ def notable_findings(campaigns: Sequence[CampaignHistory]) -> tuple[list[Finding
 
 
 def findings_by_row(findings: Sequence[Finding], rows: Sequence[Row]) -> dict[str, Finding]:
-    """Give each shown measurement its gravest finding, or that of a later one never tried."""
+    """Give each shown measurement its gravest finding, or that of a later untried or shared one."""
     own = {f.row["measurement_id"]: f for f in reversed(findings)}
-    untried = {f.row["series_id"]: f for f in reversed(findings) if is_unmeasured(f.row)}
+    unshown = (f for f in reversed(findings) if is_unmeasured(f.row) or is_shared(f.row))
+    later = {f.row["series_id"]: f for f in unshown}
     return {
         row["measurement_id"]: finding
         for row in rows
-        if (finding := own.get(row["measurement_id"]) or untried.get(row["series_id"]))
+        if (finding := own.get(row["measurement_id"]) or later.get(row["series_id"]))
     }
 
 

@@ -5,6 +5,7 @@ A store may have a million rows, so the choice is made on an index of a few colu
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -18,18 +19,18 @@ from results.compare.units import are_other_units, case_of, named_by_unit
 from results.compare.variants import with_work
 from results.procure import history
 from results.procure.paced import LOAD
-from results.rows import grouped, groups_by
+from results.rows import SHARED, grouped, groups_by
 from results.schema import Row
 from results.select import columns_of, mask, no_match
 from results.store import Store
-from results.work import has_figure, is_unmeasured, work_of
+from results.work import has_figure, is_unmeasured, replaces, work_of
 
 # A series that was measured in two of these states has a row for each.
 _STATE = ("series_id", "device_model", "power_mode", "clocks")
 _UNIT = ("device_uuid", "machine_id")
 INDEX = (
     *("run_id", "measurement_id", "model", "device", "imported_from", "median_ms"),
-    *("model_hash", "timing", "status", "fault"),
+    *("model_hash", "timing", "status", "fault", "conditions"),
     *(*_STATE, *_UNIT, *LOAD),
 )
 
@@ -52,13 +53,18 @@ def read_index(
 def latest(index: pa.Table) -> pa.Table:
     """Keep every imported row, and each series' last row for each state, work and outcome."""
     keys = [*_STATE, *_UNIT, "model_hash", "timing", "status", "fault"]
-    numbered = index.select(keys).unify_dictionaries()
-    numbered = numbered.append_column("row", [np.arange(index.num_rows)])
-    own = pc.and_(index["imported_from"].is_null(), index["series_id"].is_valid())
-    kept = ~own.to_numpy()
-    groups = numbered.filter(own).group_by(keys).aggregate([("row", "max")])
-    kept[groups["row_max"].to_numpy()] = True
+    kept = np.array(pc.or_(index["imported_from"].is_valid(), index["series_id"].is_null()))
+    kept[_last_alike(index, keys, ~kept)] = True
     return index.filter(recent_files(index, kept))
+
+
+def _last_alike(index: pa.Table, keys: Sequence[str], among: np.ndarray) -> np.ndarray:
+    """Find the last of the rows that agree in `keys`, and in whether their device was shared."""
+    shared = pc.match_substring(index["conditions"].cast(pa.string()), SHARED).fill_null(False)
+    alike = index.select(keys).unify_dictionaries().append_column(SHARED, shared)
+    numbered = alike.append_column("row", [np.arange(index.num_rows)]).filter(among)
+    groups = numbered.group_by(alike.column_names).aggregate([("row", "max")])
+    return np.sort(groups["row_max"].to_numpy())
 
 
 def count_cases(index: pa.Table) -> int:
@@ -72,12 +78,15 @@ def count_cases(index: pa.Table) -> int:
 def without_replaced(rows: Sequence[Row]) -> list[Row]:
     """Name each unit, and drop the rows that later ones replace.
 
-    A row replaces only those of its own file and load, and one that was never tried replaces no
-    result. A campaign's failure also ends with its model's next file.
+    A row replaces only those of its own file and load, and only as `replaces` allows. A campaign's
+    failure also ends with its model's next file.
     """
     placed = named_by_unit(placed_absences(rows))
     own = [row for row in placed if row["series_id"] and not row["imported_from"]]
-    by_claim = sorted(own, key=lambda row: not is_unmeasured(row))
+    alike = grouped(own, lambda row: (_state(row), _series(row), row["model_hash"]))
+    standing = {_standing(group)["measurement_id"] for group in alike}
+    by_claim = [row for row in own if row["measurement_id"] in standing]
+    by_claim.sort(key=lambda row: not is_unmeasured(row))
     last_of_series = {_series(row): row for row in by_claim}
     files = {_series(row): row["model_hash"] for row in by_claim if row["model_hash"]}
 
@@ -98,12 +107,17 @@ def without_replaced(rows: Sequence[Row]) -> list[Row]:
     replaced = {
         row["measurement_id"]
         for row in own
-        if last[work(row)] is not row
+        if last.get(work(row)) is not row
         or has_ended(row)
         or last_names[on_unit(row)] != row.get("stored_device")
     }
     kept = [row for row in placed if row["measurement_id"] not in replaced]
     return _with_files(kept)
+
+
+def _standing(rows: Sequence[Row]) -> Row:
+    """Return the one of these rows of one work, given oldest first, that no later one replaces."""
+    return functools.reduce(lambda earlier, row: row if replaces(row, earlier) else earlier, rows)
 
 
 def _with_files(rows: Sequence[Row]) -> list[Row]:
@@ -149,19 +163,19 @@ def paced_loads(store: Store, index: pa.Table, shown: Sequence[Row]) -> list[tup
 
     A run has only one load, so these come from several.
     """
-    own = index.filter(index["paced_sources"].is_valid())
-    keys = own.select([*_STATE, *_UNIT, "model_hash", "timing", *LOAD]).unify_dictionaries()
-    groups = keys.append_column("row", [np.arange(own.num_rows)]).group_by(keys.column_names)
-    own = own.take(np.sort(groups.aggregate([("row", "max")])["row_max"].to_numpy()))
+    keys = [*_STATE, *_UNIT, "model_hash", "timing", *LOAD]
+    own = index.take(_last_alike(index, keys, np.array(index["paced_sources"].is_valid())))
     current = groups_by(shown, _state)
     own = own.filter(np.array([_state(row) in current for row in own.to_pylist()], bool))
-    pairs = {
-        (now["measurement_id"], *(row[column] for column in LOAD)): (row, now)
+    pairs = (
+        (row, now)
         for row in (fetch(store, own) if own.num_rows else ())
         for now in current[_state(row)]
         if work_of(row) == work_of(now) and not (namesake(now) and are_other_units(row, now))
-    }
-    return [(row | {"file": now["file"]}, now) for row, now in pairs.values()]
+    )
+    loads = grouped(pairs, lambda pair: (pair[1]["measurement_id"], *map(pair[0].get, LOAD)))
+    found = ((_standing([row for row, _ in load]), load[0][1]) for load in loads)
+    return [(row | {"file": now["file"]}, now) for row, now in found]
 
 
 def _state(row: Row) -> tuple[object, ...]:

@@ -1,4 +1,4 @@
-"""Remember which runs the last merge of exported folders brought, so that `check` judges them.
+"""Remember which runs the latest merges of exported folders brought, so that `check` judges them.
 
 Runs are in the order of their starts. A folder that comes back late, or from a board whose clock
 is behind, is therefore not the latest run.
@@ -15,7 +15,10 @@ _MARK = ".merged"
 
 
 def note_merged(store: Store, run_ids: Collection[str]) -> list[str]:
-    """Note the runs, except those that a later one of them has measured again in full."""
+    """Note the runs, except those that a later one of them has measured again in full.
+
+    Those of an earlier merge stay noted until there is a newer run.
+    """
     ordered = [run["run_id"] for run in store.runs()]
     kept, later = list[str](), set[tuple[object, ...]]()
     for run_id in reversed([run_id for run_id in ordered if run_id in run_ids]):
@@ -23,12 +26,13 @@ def note_merged(store: Store, run_ids: Collection[str]) -> list[str]:
         if work := {tuple(row.values()) for row in rows} - later:
             kept.append(run_id)
             later |= work
-    store.storage.write(_MARK, json.dumps({"latest": ordered[-1], "runs": kept}).encode())
+    noted = list(dict.fromkeys([*kept, *merged_behind(store)]))
+    store.storage.write(_MARK, json.dumps({"latest": ordered[-1], "runs": noted}).encode())
     return [run_id for run_id in kept if run_id != ordered[-1]]
 
 
 def merged_behind(store: Store) -> list[str]:
-    """Return the noted runs that began before the latest, newest first, until there is a newer."""
+    """Return the noted runs that began before the latest, until there is a newer."""
     try:
         mark = json.loads(store.storage.read(_MARK))
     except FileNotFoundError:

@@ -313,7 +313,7 @@ def test_throttling_and_a_cold_cache_are_among_what_changed():
     write(*nights([1] * 6, timing="{}"), measured(1.5, 7, timing='{"cold_l2": true}', **hot))
     status, [found] = judged()
     expected = "throttling began (power cap, thermal); the timing settings (cold_l2)"
-    assert (status, found["changed"]) == (3, expected)
+    assert (status, found["changed"]) == (1, expected)
 
 
 @pytest.mark.parametrize(

@@ -143,3 +143,13 @@ def test_no_change_of_conditions_lets_a_slowdown_pass_beside_a_steady_series(cha
     write(*(night(1, run, power_limit_w=700) for run in range(1, 4)))
     write(night(2, 4, **{"power_limit_w": 700} | change))
     assert judged()[0] and judged(baseline="run3")[0]
+
+
+def test_of_two_nodes_named_by_address_only_the_one_that_left_is_absent():
+    write(*(night(1, run, f"ubuntu@10.0.0.{n}", f"m{n}") for run in (1, 2, 3) for n in (1, 2)))
+    for run in (4, 5):
+        write(night(1, run, "ubuntu", "m2"))
+        status, records = judged()
+        verdicts = [(record["device"], record["verdict"]) for record in records]
+        assert verdicts == [("ubuntu@10.0.0.1/gpu0", "absent"), ("ubuntu/gpu0", "steady")]
+        assert status == 1

@@ -7,7 +7,9 @@ import pytest
 
 from harness.cli.main import invoke
 from results.report import page as pages
+from results.store.merged import note_merged
 from tests.support.nights import write
+from tests.support.purchases import paced
 from tests.support.reports import Page, timed
 from tests.support.trtexec_logs import STAMP, log
 
@@ -151,3 +153,30 @@ def test_older_files_give_way_before_any_model_does(cli, monkeypatch):
     write(*(timed(run, run=run, model=m, model_hash=f"{m}{run}") for run in (1, 2) for m in "ab"))
     assert "2 more cases did not fit" in cli("report").err
     assert [(row["model"], row["ms"]) for row in Page().data["rows"]] == [("a", 2), ("b", 2)]
+
+
+def test_a_later_shared_row_replaces_no_clean_one_but_its_finding_is_shown(cli):
+    clean = steady(**paced(8, 3.0, paced_samples_per_s=240.0))
+    behind = paced(8, 9.0, kept_up=False, paced_samples_per_s=100.0)
+    other = timed(2, run=5, device="b/gpu0", device_model="Other")
+    write(*clean, timed(3, run=5, conditions="shared", **behind), other)
+    page = report()
+    assert sorted(row["ms"] for row in page.data["rows"]) == [1, 2]
+    assert "takes 2.00 times as long as a/gpu0 Card: slower" in page.text("findings")
+    assert "1 of 1 measurement kept up" in page.text("findings")
+    assert "unclear" in page.text("devices")
+
+
+def test_a_shared_row_replaces_a_failure_and_a_shared_one(cli):
+    shared = [timed(ms, run=ms, conditions="shared") for ms in (6, 7)]
+    write(*steady(), timed(None, run=5, status="failed"), *shared)
+    assert [row["ms"] for row in report().data["rows"]] == [7]
+
+
+def test_the_findings_agree_with_check_after_late_merges(cli):
+    store = write(*steady([1, 2, 3, 4, 9]))
+    for run, ms in ((7, 2), (5, 1)):
+        write(timed(ms, run=run))
+        note_merged(store, [f"run{run}"])
+        assert cli("check").status == 3
+    assert report().text("findings").startswith("Findings 1 regression in c. Run run7 ")
