@@ -90,7 +90,7 @@ class Fleet:
             source=never.astype(int),
             tracks=[Track({"series_id": ""}, np.zeros(0, int), [], [], [])],
             borrowed=never,
-            other_limit=never,
+            other_terms=never,
             since_accepted=~never,
             times=np.array([*read, night]),
         )

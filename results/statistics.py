@@ -145,7 +145,7 @@ def pooled(units: Sequence[Estimate]) -> Estimate:
     mean = geometric_mean(units)
     if len(units) < 2:
         return mean
-    excess = statistics.variance([unit.log for unit in units]) / len(units) - mean.variance
+    excess = float(np.var([unit.log for unit in units], ddof=1)) / len(units) - mean.variance
     if excess <= 0 or mean.freedom < 1:
         return mean
     return _with_variances(mean.log, [(mean.variance, mean.freedom), (excess, len(units) - 1)])

@@ -262,14 +262,19 @@ def _unit(row: Row) -> tuple[str, str]:
 
 
 def _key(row: Row, columns: Sequence[str]) -> Key:
-    # A log may give the batch alone.
-    sizes = _shapes(asked_shapes(row)) or row["batch"]
-    stand_ins = {
-        "device": row["pool"],
-        "model": " ".join(filter(None, (row["model"], row.get("file")))),
-        "shapes": (sizes, steering_values(row), row.get("load")),
-    }
-    return tuple(stand_ins.get(column, row.get(column)) for column in columns)
+    return tuple(_part_of_key(row, column) for column in columns)
+
+
+def _part_of_key(row: Row, column: str) -> object:
+    match column:
+        case "device":
+            return row["pool"]
+        case "model":
+            return " ".join(filter(None, (row["model"], row.get("file"))))
+        case "shapes":
+            sizes = _shapes(asked_shapes(row)) or row["batch"]  # A log may give the batch alone.
+            return sizes, steering_values(row), row.get("load")
+    return row.get(column)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ class CampaignHistory:
     runs: list[Row]
     medians: dict[str, np.ndarray]  # By measurement: a value for each run, or NaN if not ok.
     checked: CheckResult
+    command: str  # It gives that result.
 
     @property
     def verdicts(self) -> Counter[Verdict]:
@@ -69,14 +71,16 @@ def histories(
     scope = CheckScope(store, CheckOptions(where=tuple(where)))
     merged = [run for run in merged_behind(store) if run in measured]
     found = [
-        _history(scope, shown.get(runs[at]["campaign"], []), runs[: at + 1], merged)
+        _history(
+            scope, shown.get(runs[at]["campaign"], []), runs[: at + 1], merged, at == len(runs) - 1
+        )
         for at in sorted(last.values(), reverse=True)[:_MOST_CAMPAIGNS]
     ]
     return found, len(last) - len(found)
 
 
 def _history(
-    scope: CheckScope, rows: list[Row], runs: list[Row], merged: list[str]
+    scope: CheckScope, rows: list[Row], runs: list[Row], merged: list[str], is_latest: bool
 ) -> CampaignHistory:
     rows = list({(row["series_id"], namesake(row)): row for row in rows}.values())
     rows, nights, medians = [row for row in rows if not is_capacity(row)], [], {}
@@ -93,7 +97,12 @@ def _history(
     name = runs[-1]["campaign"] or "the run"
     own = {run["run_id"] for run in runs[:-1] if run["campaign"] == runs[-1]["campaign"]}
     checked = check_with_merged(scope, runs, [run for run in merged if run in own])
-    return CampaignHistory(name, nights, medians, checked)
+    flags = [word for text in scope.where for word in ("--where", text)]
+    if not is_latest or set(merged) - own:
+        flags += ["--run", checked.run_id]
+    return CampaignHistory(
+        name, nights, medians, checked, shlex.join(["trtfleet", "check", *flags])
+    )
 
 
 def notable_findings(campaigns: Sequence[CampaignHistory]) -> tuple[list[Finding], int]:
@@ -150,7 +159,7 @@ def _checked(campaign: CampaignHistory) -> Sentence:
         lead = f"No regression in the {total - unjudged:,} judged of {total:,} series"
     else:
         lead = "No regression"
-    rest = f"{headline(result)}. “trtfleet check” exits {status}."
+    rest = f"{headline(result)}. “{campaign.command}” exits {status}."
     bad = [f for f in result.findings if f.verdict not in (*_QUIET, Verdict.FASTER)]
     details = [_told(finding) for finding in bad[:_MOST_TOLD]]
     if len(bad) > _MOST_TOLD:

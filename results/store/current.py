@@ -64,7 +64,8 @@ def current_rows(
     arrays = {name: table[name] for name in columns or table.column_names}
     del table, planned
     for name, array in arrays.items():  # One at a time, so that the table is never held twice.
-        taken = array.take(positions)
+        is_empty = array.null_count == len(array)
+        taken = array.slice(0, positions.size) if is_empty else array.take(positions)
         arrays[name] = taken.cast(pa.string()) if array.type == ENCODED and not encoded else taken
     return pa.table(arrays)
 

@@ -23,6 +23,7 @@ Found = TypeVar("Found")
 
 ENCODED = pa.dictionary(pa.int32(), pa.string())
 _SEPARATOR = "--"
+_MANY_ROWS = 10_000  # From this size, finding a file's empty columns is quicker than reading them.
 
 
 class TableFolder:
@@ -143,6 +144,8 @@ class TableFolder:
         names = [
             n for n in footer.names if columns is None or n in columns or (runs and n == "run_id")
         ]
+        if columns and footer.metadata.num_rows >= _MANY_ROWS:  # `_conformed` makes them anew.
+            names = [n for n in names if n not in footer.all_null or not self._type(n, False)]
         file = pq.ParquetFile(
             source,
             metadata=footer.metadata,

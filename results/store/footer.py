@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
@@ -28,6 +29,17 @@ class Footer:
             for group, ends in enumerate(self._first_and_last_runs)
             if any(ends is None or ends[0] <= run <= ends[1] for run in runs)
         ]
+
+    @functools.cached_property
+    def all_null(self) -> set[str]:
+        """The columns that hold no value, as many do in any one fleet."""
+        counts = Counter[str]()
+        for group in map(self.metadata.row_group, range(self.metadata.num_row_groups)):
+            for chunk in map(group.column, range(group.num_columns)):
+                counts[chunk.path_in_schema] += (
+                    chunk.statistics and chunk.statistics.null_count
+                ) or 0
+        return {name for name in self.names if counts[name] == self.metadata.num_rows}
 
     @functools.cached_property
     def _first_and_last_runs(self) -> list[tuple[str, str] | None]:

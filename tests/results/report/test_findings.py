@@ -180,3 +180,11 @@ def test_the_findings_agree_with_check_after_late_merges(cli):
         note_merged(store, [f"run{run}"])
         assert cli("check").status == 3
     assert report().text("findings").startswith("Findings 1 regression in c. Run run7 ")
+
+
+def test_each_finding_names_a_command_that_exits_as_it_says(cli):
+    old = {"model": "old", "campaign": "old"}
+    write(*steady(**old), timed(2, run=5, **old), *steady([6, 7, 8]))
+    told = re.findall(r"“trtfleet (.*?)” exits (\d)", report().text("findings"))
+    assert told == [("check --run run5", "3"), ("check", "0")]
+    assert all(cli(*command.split()).status == int(status) for command, status in told)
