@@ -21,11 +21,11 @@ from scipy.special import stdtrit
 from harness.run.recheck import still_in_doubt, suspects_among
 from results.check import rules
 from results.check.findings import RECHECKS, ROUNDS, Verdict
-from results.check.history import History
+from results.check.history import History, kernels_of
 from results.check.lineage import Track
 from results.check.nightly import judge_night
 from results.check.old_runs import earliest, sampled
-from results.statistics import Allowance
+from results.statistics import NEW_TIMINGS, OLD_TIMINGS, Allowance
 
 UNCHANGED, DRIFTING, PROBED = 500, 20, 40
 SERIES = UNCHANGED + DRIFTING + PROBED
@@ -45,16 +45,22 @@ BLANK = dict.fromkeys(rules.JUDGED_COLUMNS) | {
 class Fleet:
     """The series' cached engines, and their nights as the store would remember them."""
 
-    def __init__(self, nights, seed):
+    def __init__(self, nights, seed, timing_cache):
+        self.timing_cache, self.timings = timing_cache, np.full((SERIES, nights + 1), None)
         self.random, self.numbers = np.random.default_rng(seed), itertools.count(1)
         self.level = self.random.uniform(-1, 4, SERIES)
         self.engine, self.luck = np.zeros(SERIES, int), np.zeros(SERIES)
         self.past, self.engines = np.full((SERIES, nights), np.nan), np.zeros((SERIES, nights), int)
-        self.build(range(SERIES))
+        self.build(range(SERIES), anew=True)
+        if timing_cache:
+            self.timings[:], self.timings[:, 0] = OLD_TIMINGS[0], NEW_TIMINGS
 
-    def build(self, series):
+    def build(self, series, anew=False):
+        """A build that starts from a timing cache keeps the luck of the last that did not."""
         for one in series:
-            self.engine[one], self.luck[one] = next(self.numbers), self.random.normal(0, BUILD)
+            self.engine[one] = next(self.numbers)
+            if anew or not self.timing_cache:
+                self.luck[one] = self.random.normal(0, BUILD)
 
     def measure(self, series, truth):
         """Return rows whose intervals are as wide as three passes would make them."""
@@ -75,12 +81,13 @@ class Fleet:
         read = sorted({*earliest(nights), *sampled(nights), *nights[-rules.HISTORY_NIGHTS :]})
         past, engines = self.past[:, read], self.engines[:, read]
         unknown, never = np.full(past.shape, np.nan), np.zeros(past.shape, bool)
+        engine = np.where(engines == self.engine[:, None], 0, engines)
         return History(
             runs=[str(run) for run in read],
             values={metric.column: unknown for metric in rules.METRICS} | {"median_ms": past},
             held={condition.column: never for condition in rules.CONDITIONS},
-            engine=np.where(engines == self.engine[:, None], 0, engines),
-            kernels=np.column_stack([engines, self.engine]),
+            engine=engine,
+            kernels=kernels_of(engine, self.timings[:, [*read, night]]),
             backend=never.astype(int),
             backends=["tensorrt"],
             measured=~never,
@@ -114,9 +121,11 @@ class Fleet:
             for one, (_, anew) in suspects.items():
                 cached = self.engine[one], self.luck[one]
                 for _ in range(RECHECKS):
-                    self.build([one] if anew else [])
+                    self.build([one] if anew else [], anew)
                     rechecks.setdefault(one, []).extend(self.measure([one], truth))
-                self.engine[one], self.luck[one] = cached
+                self.engine[one] = cached[0]
+                if not self.timing_cache:  # Or else the rebuilds overwrite the timings.
+                    self.luck[one] = cached[1]
                 rebuilt |= {one} if anew else set()
             findings = judge()
         for one in rechecks:
@@ -124,13 +133,15 @@ class Fleet:
             self.past[one, night] = np.median([repeat["median_ms"] for repeat in repeats])
             if rules.are_rebuilds(rows[one], repeats):
                 self.engines[one, night] = next(self.numbers)
+                self.timings[one, night] = NEW_TIMINGS
         self.build(rebuilt)  # A rebuild takes the doubted engine out of the cache.
         return plain, findings
 
 
 def simulate(given):
     """Print the figures, and return whether they meet their targets."""
-    fleet, drifting = Fleet(given.nights, given.seed), np.arange(UNCHANGED, UNCHANGED + DRIFTING)
+    fleet = Fleet(given.nights, given.seed, given.timing_cache)
+    drifting = np.arange(UNCHANGED, UNCHANGED + DRIFTING)
     random, alarms, rechecked, caught, seen_at = fleet.random, [], [], [], {}
     for night in range(given.nights):
         truth = fleet.level + random.normal(0, DAY, 1 if given.shared_day else SERIES)
@@ -175,6 +186,9 @@ def main():
     parser.add_argument("--threshold", type=float, default=rules.DEFAULT_THRESHOLD)
     parser.add_argument("--retrained-every", type=float, default=30, help="nights, on average")
     parser.add_argument("--shared-day", action="store_true", help="one day effect for all series")
+    parser.add_argument(
+        "--timing-cache", action="store_true", help="retrained with the same kernels"
+    )
     return int(not simulate(parser.parse_args()))
 
 

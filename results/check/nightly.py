@@ -59,8 +59,7 @@ def judge_night(
         if not usable.any():
             continue
         past = np.where(usable, history.values[metric.column], np.nan)
-        if metric.is_speed:
-            past = _speeds(rows, metric, past, history, counted & usable, pinned is not None)
+        past = _held_to(rows, metric, past, history, counted & usable, pinned is not None)
         night = _Night(rows, metric, past, pinned, rechecks, history)
         for index, finding in _judge_metric(night, counted, allowance).items():
             findings[index].append(finding)
@@ -118,7 +117,7 @@ def _without_numbers(row: Row, history: History, index: int, reference: Mask) ->
     return rules.unjudged(row, reason)
 
 
-def _speeds(
+def _held_to(
     rows: Sequence[Row],
     metric: Metric,
     past: Numbers,
@@ -126,13 +125,14 @@ def _speeds(
     counted: Mask,
     pinned: bool,
 ) -> Numbers:
-    """Return the past latencies or capacities that the rows can be held to.
+    """Return the past values that the rows can be held to.
 
     Sharing only slows a device, so a shared night that was far faster than the first unshared one
     counts. Without it, the slow night would become the baseline. So would the first night at a new
-    power limit or load, unless the nights before it count. They do, unless they were slower.
+    power limit or load, unless the nights before it count. They do, unless they were worse.
     """
-    past, shared = (np.where(own > 0, own, np.nan) for own in (past, history.shared_speed))
+    if metric.is_speed:
+        past = np.where(past > 0, past, np.nan)
     latest = np.array([row[metric.column] for row in rows], float)
 
     def first_of(nights: Mask) -> tuple[Mask, Numbers]:
@@ -147,7 +147,10 @@ def _speeds(
         is_first = before.all(axis=1, keepdims=True)
         kept = before & (is_first | (level < cost * (1 + metric.threshold)))
         past = np.where(history.other_terms & ~kept, np.nan, past)
+    if not metric.is_speed:
+        return past
     before, cost = first_of(counted)
+    shared = np.where(history.shared_speed > 0, history.shared_speed, np.nan)
     far_faster = metric.cost(shared) * rules.SHARED_BASELINE_GAIN < cost
     return np.where(far_faster & before & counted, shared, past)
 

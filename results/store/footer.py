@@ -36,9 +36,8 @@ class Footer:
         counts = Counter[str]()
         for group in map(self.metadata.row_group, range(self.metadata.num_row_groups)):
             for chunk in map(group.column, range(group.num_columns)):
-                counts[chunk.path_in_schema] += (
-                    chunk.statistics and chunk.statistics.null_count
-                ) or 0
+                if known := chunk.statistics:
+                    counts[chunk.path_in_schema] += known.null_count or 0
         return {name for name in self.names if counts[name] == self.metadata.num_rows}
 
     @functools.cached_property

@@ -44,7 +44,9 @@ def test_more_streams_are_no_regression_and_no_pass_until_accepted(ms):
     assert judged()[0] == 0
 
 
-def test_nights_with_more_streams_hide_no_slowdown_with_one():
-    write(*nights([2] * 8, **STREAMS), *nights([1, 1, 1.5], 9))
-    status, [record] = judged()
-    assert (status, record["nights"]) == (3, 2)
+@pytest.mark.parametrize(("ms", "memory", "check"), [(1.5, 300.0, "latency"), (1, 800.0, "memory")])
+def test_nights_with_more_streams_hide_no_rise_with_one(ms, memory, check):
+    write(*nights([2] * 8, **STREAMS), *nights([1] * 4, 9, memory_mb=300.0))
+    write(measured(ms, 13, memory_mb=memory))
+    status, [record, *_] = judged()
+    assert (status, record["check"], record["nights"]) == (3, check, 4)
