@@ -106,7 +106,8 @@ def _draw_comparison(console: Console, cells: Sequence[Row]) -> None:
     else:
         for own in grouped(cells, lambda cell: tuple(cell[column] for column in headed)):
             parts = [describe(column, own[0][column]) for column in headed if own[0][column]]
-            console.print(Text(printable(", ".join(parts)), "bold"))
+            if parts:
+                console.print(Text(printable(", ".join(parts)), "bold"))
             _draw_cases(console, own, inner)
         _draw_legend_and_summary(console, cells)
     if count("case") == len(cells) and count("candidate") > 1:
