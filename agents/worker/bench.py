@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from typing import Mapping
 
 import numpy as np
 
@@ -50,7 +51,7 @@ class DeviceBench:
         self._memory_mb: list[float | None] = []
         self._fill(self._slots[0])
         [first] = self._slots
-        self.times = _worthwhile({size: first.times(size) for size in first.trips})
+        self.times: Mapping[int, BatchTimes] = _worthwhile({size: first.times(size) for size in first.trips})
         self.no_graph_reason = first.no_graph_reason
         self.sending_share, self._windows = 0.0, 0
         self.shared: Disturbance | None = None
@@ -104,7 +105,8 @@ class DeviceBench:
         self.sending_share = served.sending_share
         if disturbance(readings) == Disturbance.SHARED:  # Throttling is part of the capacity.
             self.shared = Disturbance.SHARED
-        window = Window(rate, span_s, thinned(served.latencies_ms), served.mean_batch, readings)
+        latencies_ms = thinned(served.latencies_ms)
+        window = Window(rate, span_s, latencies_ms, served.mean_batch, readings, self._windows)
         sensors = {key: readings.get(key) for key in ("power_w", "temperature_c")}
         shown = "".join(f", {key} {value:.0f}" for key, value in sensors.items() if value)
         self._log(streams, f"at {rate:.5g}/s: p99 {p99_ms([window]):.4g} ms{shown}")

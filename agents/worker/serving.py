@@ -103,7 +103,8 @@ def capacity_pass(job: Job, workspace: Workspace) -> Outcome:
     """Find the capacity of the job's engine. The last case, which is the largest, reports it."""
     assert job.capacity
     start, bench = time.monotonic(), DeviceBench(job, workspace)
-    found = highest_rate(bench, job.capacity.limit_ms)
+    warming_s = (job.budget.warmup_s or 0) + (job.budget.seconds or 0)
+    found = highest_rate(bench, job.capacity.limit_ms, warming_s)
     readings = [window.readings for window in found.held]
     watts = [power for reading in readings if (power := reading.get("power_w"))]
     columns: dict[str, Any] = {

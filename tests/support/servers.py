@@ -61,11 +61,12 @@ class MadeUpBench:
     def __init__(self, times_ms, most_streams=1, heat=lambda seconds: (None, 1), requests=2000):
         self.times_ms, self.most_streams, self.heat = times_ms, most_streams, heat
         self.requests, self.seconds, self.offered = requests, 0, []
+        self.times = MadeUpDevice(times_ms).times
 
     def throughput(self, streams):
         if streams > self.most_streams:
             return None
-        size, times = max(MadeUpDevice(self.times_ms).times.items())
+        size, times = max(self.times.items())
         return streams * size / max(times)
 
     def window(self, streams, rate, brief):

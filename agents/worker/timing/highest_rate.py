@@ -5,18 +5,24 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from statistics import fmean, geometric_mean
-from typing import Protocol, Sequence
+from typing import Mapping, Protocol, Sequence
 
 import numpy as np
 
 from agents.worker.contract import LONGEST_WARMING_S, Pass
+from agents.worker.timing.long_run import Queue
+from agents.worker.timing.paced import poisson_arrivals
+from agents.worker.timing.server import BatchTimes
 
 _FIRST_TRY = 0.85  # Of the throughput in full batches.
-_LIGHTEST = 0.005  # Of the same. So few requests hardly ever meet, so a lighter load is no better.
+_LIGHTEST = 0.005  # Of the time. So few requests hardly ever meet, so a lighter load is no better.
 _COARSE = 1.04  # The search ends on a bracket this wide. A further stream has to gain as much.
 _STEP, _LONGEST_STRIDE = 1.015, 4
 _LEAST_WINDOWS, _HELD_WINDOWS = 18, 5
 _LEVEL_C, _LEVEL_POWER = 1.0, 0.04
+_RISE_WINDOWS = 12  # A sensor reads whole degrees, so a slow rise takes this long to show.
+_FEW_REQUESTS = 4000  # A window with fewer tells too little of a long run's bursts.
+_BELOW_WORKED_OUT, _ABOVE_WORKED_OUT = 1.1, 1.2  # How far a long run on paper may be off.
 
 
 @dataclass(frozen=True)
@@ -28,10 +34,17 @@ class Window:
     latencies_ms: list[float]  # Empty if the server fell behind.
     mean_batch: float
     readings: Pass
+    seed: int
+
+    @property
+    def requests(self) -> int:
+        return round(self.rate * self.seconds)
 
 
 class Bench(Protocol):
     """A device under a server."""
+
+    times: Mapping[int, BatchTimes]
 
     def throughput(self, streams: int) -> float | None:
         """Return the requests a second in full batches, or None if it cannot have those streams."""
@@ -57,27 +70,30 @@ def p99_ms(windows: Sequence[Window]) -> float:
     return float(np.percentile(np.concatenate([window.latencies_ms for window in windows]), 99))
 
 
-def highest_rate(bench: Bench, limit_ms: float) -> HighestRate:
-    """Add streams while that helps, and confirm the best."""
-    best, streams, lightest = 0.0, 0, 0.0
+def highest_rate(bench: Bench, limit_ms: float, warming_s: float = 0) -> HighestRate:
+    """Add streams while that helps. Confirm the best, after `warming_s` of load at the least."""
+    best, streams, lightest = 0.0, 0, _LIGHTEST / sum(bench.times[min(bench.times)])
     while throughput := bench.throughput(streams + 1):
-        lightest = lightest or _LIGHTEST * throughput
         found = _bisect(bench, streams + 1, limit_ms, max(best * _COARSE, lightest), throughput)
         if not found:
             break
         best, streams = found, streams + 1
     if not best:
         return HighestRate(0, 0, 0, 1, ())
-    windows, settled = _until_settled(bench, streams, limit_ms, best, lightest)
+    windows, settled = _until_settled(bench, streams, limit_ms, best, lightest, warming_s)
     rate, step = geometric_mean(window.rate for window in _last_third(windows)), _STEP
-    windows = _as_warm_as_the_last(windows)
+    in_the_long_run = _worked_out(bench, streams, limit_ms, windows, lightest)
+    rate, windows = min(rate, in_the_long_run), _as_warm_as_the_last(windows)
     while rate >= lightest:
         held = _hold(bench, streams, limit_ms, rate)
         windows += held
         if p99_ms(held) <= limit_ms:
             failed = [w.rate / _STEP for w in windows if p99_ms([w]) > limit_ms]
             passed = [w.rate * _STEP for w in windows if p99_ms([w]) <= limit_ms]
-            low, high = min([rate / _STEP, *failed]), max([rate * _STEP, *passed])
+            low = min([rate / _STEP, in_the_long_run / _BELOW_WORKED_OUT, *failed])
+            high = max([rate * _STEP, *passed])
+            if in_the_long_run < math.inf:
+                high = in_the_long_run * _ABOVE_WORKED_OUT
             return HighestRate(rate, low, high, streams, held, settled)
         rate, step = rate / step, step**2
     return HighestRate(0, 0, best, streams, (), settled)
@@ -100,8 +116,20 @@ def _bisect(bench: Bench, streams: int, limit_ms: float, least: float, most: flo
     return low
 
 
+def _worked_out(
+    bench: Bench, streams: int, limit_ms: float, windows: list[Window], least: float
+) -> float:
+    """Return the rate that a long run would hold, or infinity if the windows can tell that."""
+    last = [window for window in windows if window.latencies_ms][-(_LEAST_WINDOWS // 3) :]
+    if not last or last[-1].requests >= _FEW_REQUESTS:
+        return math.inf
+    seen = [(poisson_arrivals(w.requests, w.rate, w.seed), w.latencies_ms) for w in last]
+    queue = Queue(bench.times, streams).fitted(seen, limit_ms)
+    return queue.highest_rate(limit_ms, least, 2 * max(window.rate for window in last))
+
+
 def _until_settled(
-    bench: Bench, streams: int, limit_ms: float, rate: float, least: float
+    bench: Bench, streams: int, limit_ms: float, rate: float, least: float, warming_s: float
 ) -> tuple[list[Window], bool | None]:
     """Follow the limit up and down while the device warms, and tell whether that has ended."""
     windows: list[Window] = []
@@ -112,9 +140,10 @@ def _until_settled(
         run = max(run, 0) + 1 if passed else min(run, 0) - 1
         stride = min(2 ** max(0, abs(run) - 2), _LONGEST_STRIDE)
         rate = max(least, rate * _STEP ** (stride if passed else -stride))
-        if len(windows) >= _LEAST_WINDOWS:
-            level = _level(_last_third(windows))
-            if level is not False or sum(w.seconds for w in windows) >= LONGEST_WARMING_S:
+        spent_s = sum(window.seconds for window in windows)
+        if len(windows) >= _LEAST_WINDOWS and spent_s >= min(warming_s, LONGEST_WARMING_S):
+            level = _level(windows)
+            if level is not False or spent_s >= LONGEST_WARMING_S:
                 return windows, level
 
 
@@ -129,20 +158,25 @@ def _as_warm_as_the_last(windows: list[Window]) -> list[Window]:
     return windows[next(index for index, degrees in enumerate(celsius) if degrees >= warm) :]
 
 
-def _level(windows: Sequence[Window]) -> bool | None:
+def _level(windows: list[Window]) -> bool | None:
     """Tell whether power and temperature are level, or None if neither is known.
 
-    The windows are a fixed share of all so far, so that a slow rise adds up and is seen.
+    A fixed share of all the windows is looked at, so that a slow rise adds up and is seen.
     """
     verdicts = []
-    for key in ("temperature_c", "power_w"):
-        values = [value for w in windows if isinstance(value := w.readings.get(key), (int, float))]
-        if len(values) > 1:
-            third = max(1, len(values) // 3)
-            early, late = fmean(values[:third]), fmean(values[-third:])
-            allowed = _LEVEL_POWER * late if key == "power_w" else _LEVEL_C
-            verdicts.append(abs(late - early) < allowed)
+    if watts := _early_and_late(_last_third(windows), "power_w"):
+        verdicts.append(abs(watts[1] - watts[0]) < _LEVEL_POWER * watts[1])
+    if celsius := _early_and_late(_last_third(windows), "temperature_c"):
+        verdicts.append(abs(celsius[1] - celsius[0]) < _LEVEL_C)
+    if celsius := _early_and_late(windows[-_RISE_WINDOWS:], "temperature_c"):
+        verdicts.append(celsius[1] - celsius[0] <= _LEVEL_C)
     return all(verdicts) if verdicts else None
+
+
+def _early_and_late(windows: Sequence[Window], key: str) -> tuple[float, float] | None:
+    values = [value for w in windows if isinstance(value := w.readings.get(key), (int, float))]
+    third = max(1, len(values) // 3)
+    return (fmean(values[:third]), fmean(values[-third:])) if len(values) > 1 else None
 
 
 def _hold(bench: Bench, streams: int, limit_ms: float, rate: float) -> list[Window]:

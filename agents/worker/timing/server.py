@@ -169,8 +169,13 @@ def serve(
         return Served(False, total / took_s, mean_batch, np.empty(0), sending_s / took_s)
     batches.sort(key=lambda batch: batch.first)
     ends = np.repeat([batch.ended for batch in batches], [batch.count for batch in batches])
-    latencies_ms = 1000 * (ends - arrivals)[int(_LEAD_IN * total) :]
+    latencies_ms = after_lead_in(1000 * (ends - arrivals))
     return Served(True, total / took_s, mean_batch, latencies_ms, sending_s / took_s)
+
+
+def after_lead_in(latencies_ms: NDArray[Any]) -> NDArray[Any]:
+    """Leave out the first requests, which found the queue empty."""
+    return latencies_ms[int(_LEAD_IN * len(latencies_ms)) :]
 
 
 def _has_room(server: Server, batches: Sequence[Batch], rate: float) -> bool:
