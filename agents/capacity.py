@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, Generator, Mapping, Tuple, Union, cast
 
 import numpy as np
 
@@ -34,7 +33,7 @@ _BEST_GAIN = 2.5  # What a profile of its own may gain over a range, at the rang
 _OF_ITS_SIZE = (Fault.MEMORY, Fault.SHAPE, Fault.MODEL)
 
 # The milliseconds of a batch's copy in, compute and copy out, by its size.
-Curve = Mapping[int, "tuple[float, float, float]"]
+Curve = Mapping[int, Tuple[float, float, float]]
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class _Candidate:
     curve: Curve
 
 
-Search = Generator[Step, Outcome, Choice | Outcome]
+Search = Generator[Step, Outcome, Union[Choice, Outcome]]
 
 
 def search(job: Job, log: list[str]) -> Search:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
-from typing import Mapping
 
 import numpy as np
 
@@ -51,9 +51,9 @@ class DeviceBench:
         self._memory_mb: list[float | None] = []
         self._fill(self._slots[0])
         [first] = self._slots
-        self.times: Mapping[int, BatchTimes] = _worthwhile({size: first.times(size) for size in first.trips})
+        self.times = _worthwhile({size: first.times(size) for size in first.trips})
         self.no_graph_reason = first.no_graph_reason
-        self.sending_share, self._windows = 0.0, 0
+        self.sending_share, self._seeds = 0.0, itertools.count(1)
         self.shared: Disturbance | None = None
 
     def _fill(self, slot: DeviceSlot) -> None:
@@ -96,8 +96,8 @@ class DeviceBench:
         seconds = min(max(self._window_s, _LEAST_REQUESTS / rate), self._longest_s)
         seconds /= 2 if brief else 1
         count = min(_MOST_REQUESTS, max(2, round(rate * seconds)))
-        self._windows += 1
-        arrivals, span_s = poisson_arrivals(count, rate, self._windows), count / rate
+        seed = next(self._seeds)
+        arrivals, span_s = poisson_arrivals(count, rate, seed), count / rate
         patience_s = 2 * self._limit_s + span_s / 20
         with watched(self._job, _SENSORS_S) as readings:
             server = self.server(streams)
@@ -106,7 +106,7 @@ class DeviceBench:
         if disturbance(readings) == Disturbance.SHARED:  # Throttling is part of the capacity.
             self.shared = Disturbance.SHARED
         latencies_ms = thinned(served.latencies_ms)
-        window = Window(rate, span_s, latencies_ms, served.mean_batch, readings, self._windows)
+        window = Window(rate, span_s, latencies_ms, served.mean_batch, readings, seed, count)
         sensors = {key: readings.get(key) for key in ("power_w", "temperature_c")}
         shown = "".join(f", {key} {value:.0f}" for key, value in sensors.items() if value)
         self._log(streams, f"at {rate:.5g}/s: p99 {p99_ms([window]):.4g} ms{shown}")

@@ -100,6 +100,11 @@ def _row(planned: Row, context: RowContext, found: Findings) -> Row:
     types = checked.get("matrix_types") or engine.get("matrix_types", {})
     share, remark = _precision_share(context.computes, row["kind"], types)
     notes += [remark, *judgement.notes, *explanations]
+    if judgement.failure and "case" in choice and row["batch"] > 1:
+        notes.append(
+            "the reference is of one request alone. A model that mixes the requests of a batch "
+            "cannot serve them together, and needs --batch-sizes 1"
+        )
     if context.calibrated_on == "generated":
         notes.append("calibrated on generated data, so good for timing only")
     return row | {

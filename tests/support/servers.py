@@ -77,4 +77,5 @@ class MadeUpBench:
         arrivals = poisson_arrivals(self.requests, rate, self.seconds)
         served = device.serve(arrivals, self.requests / rate)
         latencies = thinned(served.latencies_ms)
-        return Window(rate, 1, latencies, served.mean_batch, {"temperature_c": celsius})
+        readings = {"temperature_c": celsius}
+        return Window(rate, 1, latencies, served.mean_batch, readings, self.seconds, self.requests)

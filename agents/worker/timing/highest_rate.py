@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from statistics import fmean, geometric_mean
-from typing import Mapping, Protocol, Sequence
+from typing import Protocol, Sequence
 
 import numpy as np
 
@@ -21,8 +21,8 @@ _STEP, _LONGEST_STRIDE = 1.015, 4
 _LEAST_WINDOWS, _HELD_WINDOWS = 18, 5
 _LEVEL_C, _LEVEL_POWER = 1.0, 0.04
 _RISE_WINDOWS = 12  # A sensor reads whole degrees, so a slow rise takes this long to show.
-_FEW_REQUESTS = 4000  # A window with fewer tells too little of a long run's bursts.
-_BELOW_WORKED_OUT, _ABOVE_WORKED_OUT = 1.1, 1.2  # How far a long run on paper may be off.
+_FEW_REQUESTS = 8000  # A window with fewer tells too little of a long run's bursts.
+_LUCKY_REQUESTS = 1000  # With fewer, it may pass at any rate.
 
 
 @dataclass(frozen=True)
@@ -35,16 +35,13 @@ class Window:
     mean_batch: float
     readings: Pass
     seed: int
-
-    @property
-    def requests(self) -> int:
-        return round(self.rate * self.seconds)
+    requests: int
 
 
 class Bench(Protocol):
     """A device under a server."""
 
-    times: Mapping[int, BatchTimes]
+    times: dict[int, BatchTimes]
 
     def throughput(self, streams: int) -> float | None:
         """Return the requests a second in full batches, or None if it cannot have those streams."""
@@ -82,18 +79,17 @@ def highest_rate(bench: Bench, limit_ms: float, warming_s: float = 0) -> Highest
         return HighestRate(0, 0, 0, 1, ())
     windows, settled = _until_settled(bench, streams, limit_ms, best, lightest, warming_s)
     rate, step = geometric_mean(window.rate for window in _last_third(windows)), _STEP
-    in_the_long_run = _worked_out(bench, streams, limit_ms, windows, lightest)
-    rate, windows = min(rate, in_the_long_run), _as_warm_as_the_last(windows)
+    worked_out = _worked_out(bench, streams, limit_ms, windows, lightest)
+    rate, windows = min([rate, *worked_out[1:2]]), _as_warm_as_the_last(windows)
     while rate >= lightest:
         held = _hold(bench, streams, limit_ms, rate)
         windows += held
         if p99_ms(held) <= limit_ms:
-            failed = [w.rate / _STEP for w in windows if p99_ms([w]) > limit_ms]
-            passed = [w.rate * _STEP for w in windows if p99_ms([w]) <= limit_ms]
-            low = min([rate / _STEP, in_the_long_run / _BELOW_WORKED_OUT, *failed])
-            high = max([rate * _STEP, *passed])
-            if in_the_long_run < math.inf:
-                high = in_the_long_run * _ABOVE_WORKED_OUT
+            telling = [w for w in windows if not worked_out or w.requests >= _LUCKY_REQUESTS]
+            failed = [w.rate for w in windows if p99_ms([w]) > limit_ms]
+            passed = [w.rate for w in telling if p99_ms([w]) <= limit_ms]
+            low = min([rate, *failed, *worked_out]) / _STEP
+            high = max([rate, *passed, *worked_out]) * _STEP
             return HighestRate(rate, low, high, streams, held, settled)
         rate, step = rate / step, step**2
     return HighestRate(0, 0, best, streams, (), settled)
@@ -118,14 +114,14 @@ def _bisect(bench: Bench, streams: int, limit_ms: float, least: float, most: flo
 
 def _worked_out(
     bench: Bench, streams: int, limit_ms: float, windows: list[Window], least: float
-) -> float:
-    """Return the rate that a long run would hold, or infinity if the windows can tell that."""
+) -> list[float]:
+    """Return a long run's low, likely and high rate, or none if the windows can tell them."""
     last = [window for window in windows if window.latencies_ms][-(_LEAST_WINDOWS // 3) :]
     if not last or last[-1].requests >= _FEW_REQUESTS:
-        return math.inf
+        return []
     seen = [(poisson_arrivals(w.requests, w.rate, w.seed), w.latencies_ms) for w in last]
     queue = Queue(bench.times, streams).fitted(seen, limit_ms)
-    return queue.highest_rate(limit_ms, least, 2 * max(window.rate for window in last))
+    return queue.highest_rates(limit_ms, least, 2 * max(window.rate for window in last))
 
 
 def _until_settled(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import bisect
 import heapq
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
 
 import numpy as np
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _REQUESTS = 40_000
 _MOST_SLOWED = 16
+_DOUBT = 1.03  # How far the time of a batch may be off.
 
 
 @dataclass(frozen=True)
@@ -61,20 +62,27 @@ class Queue:
             return float(np.minimum(np.concatenate(windows), 2 * limit_ms).mean())
 
         def is_faster(slowed: float) -> bool:
-            queue = Queue(self.times, self.streams, slowed)
+            queue = replace(self, slowed=slowed)
             return mean_ms([queue.latencies_ms(arrivals) for arrivals, _ in seen]) <= measured_ms
 
         measured_ms = mean_ms([latencies_ms for _, latencies_ms in seen])
-        slowed = _highest(is_faster, 1 / _MOST_SLOWED, _MOST_SLOWED, 1.002)
-        return Queue(self.times, self.streams, slowed)
+        return replace(self, slowed=_highest(is_faster, 1 / _MOST_SLOWED, _MOST_SLOWED, 1.002))
 
-    def highest_rate(self, limit_ms: float, least: float, most: float) -> float:
+    def highest_rates(self, limit_ms: float, least: float, most: float) -> list[float]:
+        """Return the highest rate within the limit, between the ends of its interval."""
         at_one_a_second = poisson_arrivals(_REQUESTS, 1, 0)
 
-        def holds(rate: float) -> bool:
-            return bool(np.percentile(self.latencies_ms(at_one_a_second / rate), 99) <= limit_ms)
+        def highest(doubt: float, least: float, most: float) -> float:
+            queue = replace(self, slowed=self.slowed * doubt)
 
-        return _highest(holds, least, most, 1.02)
+            def holds(rate: float) -> bool:
+                latencies_ms = queue.latencies_ms(at_one_a_second / rate)
+                return bool(np.percentile(latencies_ms, 99) <= limit_ms)
+
+            return _highest(holds, least, most, 1.015)
+
+        rate = highest(1, least, most)
+        return [highest(_DOUBT, least, rate), rate, highest(1 / _DOUBT, rate, 2 * rate)]
 
 
 def _highest(passes: Callable[[float], bool], low: float, high: float, within: float) -> float:

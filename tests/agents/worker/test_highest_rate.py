@@ -13,17 +13,35 @@ from tests.support.servers import MadeUpBench, MadeUpDevice
 BATCHING = {size: (0.01 * size, 0.2 + 0.01 * size, 0.01) for size in (1, 4, 8, 12, 16, 20)}
 
 
+@pytest.fixture
+def many_requests(monkeypatch):
+    """The windows stand for a fast device's, which would take long to make up."""
+    monkeypatch.setattr("agents.worker.timing.highest_rate._FEW_REQUESTS", 0)
+
+
 def long_run_p99(times_ms, rate):
     served = MadeUpDevice(times_ms).serve(poisson_arrivals(40_000, rate, 999), 40_000 / rate)
     return np.percentile(served.latencies_ms, 99) if served.kept_up else math.inf
 
 
+@pytest.mark.usefixtures("many_requests")
 def test_a_long_run_is_within_the_limit_just_below_the_capacity_and_not_above_it():
     found = highest_rate(MadeUpBench(BATCHING, requests=1500), 1)
     assert found.low < found.rate < found.high < 1.25 * found.low
     assert p99_ms(found.held) <= 1
     assert long_run_p99(BATCHING, 0.95 * found.rate) < 1 < long_run_p99(BATCHING, 1.1 * found.rate)
     assert (found.streams, found.settled) == (1, None)
+
+
+@pytest.mark.parametrize(
+    ("times_ms", "limit_ms", "requests", "held"),
+    # The rates are M/D/1's, at which 1% of the requests wait for the rest of the limit.
+    [({1: 400}, 1000, 15, 0.53), ({1: 1, 32: 1}, 1.5, 200, 20)],
+)
+def test_few_requests_in_a_window_do_not_move_the_capacity(times_ms, limit_ms, requests, held):
+    found = highest_rate(MadeUpBench(times_ms, requests=requests), limit_ms)
+    assert found.low < held < found.high < 1.5 * held
+    assert 0.85 * held < found.rate < 1.06 * held
 
 
 def test_a_device_that_misses_the_limit_at_any_load_has_no_capacity():
@@ -33,6 +51,7 @@ def test_a_device_that_misses_the_limit_at_any_load_has_no_capacity():
     assert len(bench.offered) <= 16
 
 
+@pytest.mark.usefixtures("many_requests")
 def test_the_rate_is_that_of_the_hot_device_however_slowly_it_warms():
     def heat(seconds):
         celsius = 85 - 45 * math.exp(-seconds / 60)
@@ -44,17 +63,26 @@ def test_the_rate_is_that_of_the_hot_device_however_slowly_it_warms():
     assert hot.rate == pytest.approx(cold.rate / 1.5, rel=0.06)
 
 
+@pytest.mark.usefixtures("many_requests")
 def test_the_interval_spans_a_spell_in_which_the_host_was_slower():
     bench = MadeUpBench({8: 1}, heat=lambda s: (60, 1.15 if 10 <= s < 16 else 1), requests=500)
     found, quiet = highest_rate(bench, 10), highest_rate(MadeUpBench({8: 1}, requests=500), 10)
     assert found.low < 0.95 * quiet.low < quiet.rate < found.high
 
 
+@pytest.mark.usefixtures("many_requests")
 def test_a_device_that_never_stops_warming_is_not_called_settled():
-    bench = MadeUpBench({8: 1}, heat=lambda seconds: (seconds, 1), requests=10)
+    bench = MadeUpBench({8: 1}, heat=lambda seconds: (seconds // 5, 1), requests=10)
     assert highest_rate(bench, 10).settled is False
 
 
+@pytest.mark.usefixtures("many_requests")
+def test_a_device_without_sensors_is_warmed_for_as_long_as_asked():
+    bench = MadeUpBench({1: 1}, heat=lambda seconds: (None, 2 if seconds > 90 else 1), requests=50)
+    assert 400 < highest_rate(bench, 100, warming_s=120).rate < 500
+
+
+@pytest.mark.usefixtures("many_requests")
 def test_streams_are_added_while_they_gain_and_skipped_once_they_cannot():
     bench = MadeUpBench({4: 1}, most_streams=4, requests=500)
     alone = bench.throughput

@@ -1,9 +1,12 @@
 """A capacity search, from its plan to its row: on the fake GPU, or with a scripted worker."""
 
 import json
+import sys
+from dataclasses import replace
 
 import pytest
 
+from agents.steps import run_step
 from agents.worker.contract import Fault, Outcome
 from tests.support import models
 from tests.support.jobs import CPU, gpu, host, plan_rows
@@ -54,14 +57,23 @@ def built(steps):
     return list(dict.fromkeys((r.min[0], r.opt[0], r.max[0]) for r in ranges))
 
 
-def test_a_row_has_the_rate_and_the_configuration(measured):
-    [row] = measured(capacity="5ms", batch_sizes=2, timing=BRIEF, tensorrt="8.6.0")
-    assert (row["status"], row["accuracy"], row["profile"]) == ("ok", "passed", "capacity 5ms")
+def test_a_row_has_the_rate_and_the_configuration(measured, monkeypatch):
+    [row] = measured(capacity="3ms", batch_sizes=2, timing=BRIEF, tensorrt="8.6.0")
+    assert (row["status"], row["accuracy"], row["profile"]) == ("ok", "passed", "capacity 3ms")
     assert row["capacity_batches"].split(",")[-1] == str(row["batch"]) != "1"
     assert row["shapes"].startswith(f"x:{row['batch']}x")
     assert row["request_shapes"] == row["min_shapes"] != row["max_shapes"]
     assert row["capacity_low_per_s"] <= row["capacity_per_s"] <= row["capacity_high_per_s"]
     assert (row["engine_cached"], "batch" in json.loads(row["dims"])) == (False, False)
+
+    # The batch sizes share a context, unless a change of shape spoils its graphs.
+    apart = "each batch size gets a context of its own"
+    assert apart not in "".join(measured.found.log)
+    monkeypatch.setenv("FAKE_STALE_GRAPHS", "1")
+    step = next(step for step in measured.steps if step.name == "capacity")
+    brief = replace(step.job, capacity=replace(step.job.capacity, limit_ms=0.001))
+    stale = run_step(step.name, brief, sys.executable, 120)
+    assert (stale.error, apart in stale.log) == (None, True)
 
 
 def test_a_cpu_that_is_too_slow_has_no_capacity_and_says_so(measured):
@@ -83,6 +95,18 @@ def test_it_builds_only_engines_that_could_win(measured, limit, engines, batch):
     [row] = measured(scripted(), capacity=limit, **UNCHECKED)
     assert (built(measured.steps), row["batch"]) == (engines, batch)
     assert row["capacity_search_s"] == 30 + len(engines)
+
+
+def test_a_model_that_mixes_its_requests_is_inaccurate_and_says_why(measured, tmp_path):
+    def worker(step):
+        if step.name == "build" or step.job.checking:
+            return run_step(step.name, step.job, sys.executable, 120)
+        return scripted()(step)
+
+    text = "(float[batch, 4] x) => (float[batch, 4] y) { y = Softmax<axis = 0>(x) }"
+    path = models.write(tmp_path / "m.onnx", text)
+    [row] = measured(worker, path=path, capacity="1ms", batch_sizes=2, timing=BRIEF)
+    assert (row["status"], "needs --batch-sizes 1" in row["notes"]) == ("inaccurate", True)
 
 
 def test_given_batch_sizes_are_a_ceiling(measured):
@@ -130,7 +154,7 @@ def test_the_plan_has_a_row_for_each_kind_of_request(tmp_path):
 
 def test_a_model_with_a_fixed_batch_keeps_it(measured, tmp_path):
     path = models.dense(tmp_path / "fixed.onnx", batch=3)
-    [row] = measured(path=path, capacity="5ms", timing=BRIEF)
+    [row] = measured(path=path, capacity="1us", timing=BRIEF)
     assert (row["status"], row["batch"], row["capacity_batches"]) == ("ok", 3, "3")
 
 

@@ -2,6 +2,8 @@
 
 import ctypes
 import math
+import os
+from functools import partial
 
 import fake_layouts
 import numpy as np
@@ -100,7 +102,9 @@ class _Context:
         ms *= 3 if on_dla else 1
         kernels = [kernel for layer in layers for kernel in layer.kernels]
         capturable = not (self._data_dependent or on_dla)
-        driver.launch(self._write_outputs, ms, stream_handle, capturable, kernels)
+        # A graph keeps what was bound at its capture, unless FAKE_STALE_GRAPHS is set.
+        bound = () if "FAKE_STALE_GRAPHS" in os.environ else (self._results, dict(self._addresses))
+        driver.launch(partial(self._write_outputs, *bound), ms, stream_handle, capturable, kernels)
         for layer in layers if self.profiler else ():
             self.profiler.report_layer_time(layer.name, ms / len(layers))
         return True
@@ -117,14 +121,14 @@ class _Context:
         )
         return (values * tensor._scale if tensor._scale else values).astype(tensor.real_type)
 
-    def _write_outputs(self):
-        for name, result in self._results.items():
+    def _write_outputs(self, results=None, addresses=None):
+        for name, result in (results or self._results).items():
             tensor = self._engine.tensors[name]
             values = np.rint(result / tensor._scale).clip(-128, 127) if tensor._scale else result
             raw = fake_layouts.store(
                 tensor._layout.name, values.astype(tensor.dtype.value)
             ).tobytes()
-            address = self._addresses[name]
+            address = (addresses or self._addresses)[name]
             if self._data_dependent:
                 allocator = self._allocators[name]
                 if MAJOR < 10:  # Version 8 asks for the size that the last run gave.
