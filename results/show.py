@@ -98,7 +98,9 @@ def show_measurements(rows: Sequence[Record], output: Format, details: bool = Fa
     ]
     for group in extras:
         if any(map(group.title_for, rows)):
-            shown += [column.name for column in group.columns]
+            for name in (column.name for column in group.columns):
+                # A terminal shows both ends of an interval in the high end's cell.
+                shown += dict.fromkeys([name.replace("_high_", "_low_"), name])
     emit(rows, output, shown, lambda console: _draw(console, rows, LATENCY.columns, extras))
 
 

@@ -37,6 +37,15 @@ def _worthwhile(times: dict[int, BatchTimes]) -> dict[int, BatchTimes]:
     return {size: stages for size, stages in times.items() if size <= limit}
 
 
+def window_size(rate: float, least_s: float, longest_s: float, share: float) -> tuple[int, float]:
+    """Return the requests and the seconds of that share of a window."""
+    seconds = share * min(max(least_s, _LEAST_REQUESTS / rate), longest_s)
+    if rate * seconds < 1:  # A lone request is the lightest load there is, so wait no longer.
+        return 1, seconds
+    count = min(_MOST_REQUESTS, round(rate * seconds))
+    return count, count / rate
+
+
 class DeviceBench:
     """The job's cases as the batch sizes of a server, whose slots are opened as streams need."""
 
@@ -93,11 +102,10 @@ class DeviceBench:
         return rate
 
     def window(self, streams: int, rate: float, brief: bool) -> Window:
-        seconds = min(max(self._window_s, _LEAST_REQUESTS / rate), self._longest_s)
-        seconds /= 2 if brief else 1
-        count = min(_MOST_REQUESTS, max(2, round(rate * seconds)))
+        share = 0.5 if brief else 1
+        count, span_s = window_size(rate, self._window_s, self._longest_s, share)
         seed = next(self._seeds)
-        arrivals, span_s = poisson_arrivals(count, rate, seed), count / rate
+        arrivals = poisson_arrivals(count, count / span_s, seed)
         patience_s = 2 * self._limit_s + span_s / 20
         with watched(self._job, _SENSORS_S) as readings:
             server = self.server(streams)

@@ -9,6 +9,7 @@ from results.output import Format, emit
 from results.schema import MEASUREMENTS, PLANS
 from results.store import store as store_module
 from tests.support.commands import finish, start
+from tests.support.reports import searched
 from tests.support.rows import row, store_of_runs, store_with
 
 STORE = Path("trtfleet-store")
@@ -85,6 +86,13 @@ def test_a_crowded_row_keeps_its_numbers_and_its_status(cli):
         "436.8",
         "inaccurate",
     ]
+
+
+def test_markdown_has_both_ends_of_a_capacitys_interval(cli):
+    store_with(STORE, searched(1000.0, width=0.25))
+    shown = cli("show", "--format", "markdown").out
+    assert "| capacity_per_s | capacity_low_per_s | capacity_high_per_s |" in shown
+    assert "| 1000 | 800.0 | 1250 |" in shown
 
 
 def test_other_figures_get_tables_of_their_own(cli):

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from agents.worker.bench import window_size
 from agents.worker.timing import server
 from agents.worker.timing.highest_rate import highest_rate, p99_ms
 from agents.worker.timing.paced import poisson_arrivals
@@ -42,6 +43,13 @@ def test_few_requests_in_a_window_do_not_move_the_capacity(times_ms, limit_ms, r
     found = highest_rate(MadeUpBench(times_ms, requests=requests), limit_ms)
     assert found.low < held < found.high < 1.5 * held
     assert 0.85 * held < found.rate < 1.06 * held
+
+
+@pytest.mark.parametrize(
+    ("rate", "size"), [(5000, (5000, 1)), (500, (1000, 2)), (3, (30, 10)), (0.001, (1, 10))]
+)
+def test_a_window_grows_for_a_low_rate_but_not_without_end(rate, size):
+    assert window_size(rate, 1, 10, share=1) == size
 
 
 def test_a_device_that_misses_the_limit_at_any_load_has_no_capacity():
