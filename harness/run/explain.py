@@ -17,6 +17,7 @@ from results.statistics import NARROWEST_PCT
 _ENQUEUE_SHARE = 0.8
 # With a fixed number of passes no width was promised, so only this much is called noisy.
 _NOISY_PCT = 10
+_NOISY_CAPACITY = 1.3  # The high end of a capacity's interval, over the rate that was held.
 
 
 class Condition(StrEnum):
@@ -42,6 +43,7 @@ def explain(row: Row, found: Findings) -> tuple[str | None, list[str]]:
         *_bounds(row, passes, energy, served),
         *_throttling(row, [*energy, *paced, *served]),
         *_noise(row, passes),
+        *_spells(row),
         *_sharing(row, [*passes, *paced, *served]),
     ]
     notes = [f"{condition}: {sentence}" for condition, sentence in conditions]
@@ -120,6 +122,11 @@ def _noise(row: Row, passes: Sequence[TimingPass]) -> _Explained:
             Condition.NOISY,
             "the timings still moved when warm-up ended, so try --preset sustained",
         )
+
+
+def _spells(row: Row) -> _Explained:
+    if (held := row.get("capacity_per_s")) and row["capacity_high_per_s"] > _NOISY_CAPACITY * held:
+        yield Condition.NOISY, "far higher rates passed at times, so a quiet host may serve more"
 
 
 def _sharing(row: Row, passes: Sequence[Pass]) -> _Explained:

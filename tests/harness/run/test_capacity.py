@@ -16,7 +16,7 @@ UNCHECKED = {"accuracy": {"waive": "scripted"}}
 SEQUENCES = "(float[batch, sequence, 2] x) => (float[batch, sequence, 2] y) { y = Relu(x) }"
 
 
-def scripted(fixed_ms=0.2, each_ms=0.01, fits=10**6, serves=10**6, shared=0):
+def scripted(fixed_ms=0.2, each_ms=0.01, fits=10**6, serves=10**6, shared=0, high=9):
     """An engine is 10% slower for each doubling between a batch and the one it is tuned for."""
     sharing = iter(["shared"] * shared)
 
@@ -33,9 +33,7 @@ def scripted(fixed_ms=0.2, each_ms=0.01, fits=10**6, serves=10**6, shared=0):
         if step.name == "capacity":
             if largest.batch > serves:
                 return Outcome(error="out of GPU memory", fault=Fault.MEMORY)
-            rates = dict.fromkeys(
-                ["capacity_per_s", "capacity_low_per_s", "capacity_high_per_s"], 9
-            )
+            rates = {"capacity_per_s": 9, "capacity_low_per_s": 9, "capacity_high_per_s": high}
             report = {**rates, "spent_s": 30, "disturbed": next(sharing, None)}
             report["capacity_batches"] = ",".join(str(case.batch) for case in job.cases)
             return Outcome(capacity={largest.id: report})
@@ -138,6 +136,11 @@ def test_a_search_beside_another_program_is_repeated_and_then_marked(measured, s
     [row] = measured(scripted(shared=shared), capacity="1ms", **UNCHECKED)
     assert [step.name for step in measured.steps].count("capacity") == 3
     assert row["conditions"] == conditions
+
+
+def test_a_rate_far_below_one_that_passed_is_noisy(measured):
+    [row] = measured(scripted(high=20), capacity="1ms", **UNCHECKED)
+    assert (row["capacity_per_s"], row["conditions"]) == (9, "noisy")
 
 
 def test_the_plan_has_a_row_for_each_kind_of_request(tmp_path):
