@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 
@@ -36,6 +37,15 @@ def _worthwhile(times: dict[int, BatchTimes]) -> dict[int, BatchTimes]:
     return {size: stages for size, stages in times.items() if size <= limit}
 
 
+def window_size(rate: float, least_s: float, longest_s: float, share: float) -> tuple[int, float]:
+    """Return the requests and the seconds of that share of a window."""
+    seconds = share * min(max(least_s, _LEAST_REQUESTS / rate), longest_s)
+    if rate * seconds < 1:  # A lone request is the lightest load there is, so wait no longer.
+        return 1, seconds
+    count = min(_MOST_REQUESTS, round(rate * seconds))
+    return count, count / rate
+
+
 class DeviceBench:
     """The job's cases as the batch sizes of a server, whose slots are opened as streams need."""
 
@@ -52,7 +62,7 @@ class DeviceBench:
         [first] = self._slots
         self.times = _worthwhile({size: first.times(size) for size in first.trips})
         self.no_graph_reason = first.no_graph_reason
-        self.sending_share, self._windows = 0.0, 0
+        self.sending_share, self._seeds = 0.0, itertools.count(1)
         self.shared: Disturbance | None = None
 
     def _fill(self, slot: DeviceSlot) -> None:
@@ -92,11 +102,10 @@ class DeviceBench:
         return rate
 
     def window(self, streams: int, rate: float, brief: bool) -> Window:
-        seconds = min(max(self._window_s, _LEAST_REQUESTS / rate), self._longest_s)
-        seconds /= 2 if brief else 1
-        count = min(_MOST_REQUESTS, max(2, round(rate * seconds)))
-        self._windows += 1
-        arrivals, span_s = poisson_arrivals(count, rate, self._windows), count / rate
+        share = 0.5 if brief else 1
+        count, span_s = window_size(rate, self._window_s, self._longest_s, share)
+        seed = next(self._seeds)
+        arrivals = poisson_arrivals(count, count / span_s, seed)
         patience_s = 2 * self._limit_s + span_s / 20
         with watched(self._job, _SENSORS_S) as readings:
             server = self.server(streams)
@@ -104,7 +113,8 @@ class DeviceBench:
         self.sending_share = served.sending_share
         if disturbance(readings) == Disturbance.SHARED:  # Throttling is part of the capacity.
             self.shared = Disturbance.SHARED
-        window = Window(rate, span_s, thinned(served.latencies_ms), served.mean_batch, readings)
+        latencies_ms = thinned(served.latencies_ms)
+        window = Window(rate, span_s, latencies_ms, served.mean_batch, readings, seed, count)
         sensors = {key: readings.get(key) for key in ("power_w", "temperature_c")}
         shown = "".join(f", {key} {value:.0f}" for key, value in sensors.items() if value)
         self._log(streams, f"at {rate:.5g}/s: p99 {p99_ms([window]):.4g} ms{shown}")

@@ -1,9 +1,12 @@
 """A capacity search, from its plan to its row: on the fake GPU, or with a scripted worker."""
 
 import json
+import sys
+from dataclasses import replace
 
 import pytest
 
+from agents.steps import run_step
 from agents.worker.contract import Fault, Outcome
 from tests.support import models
 from tests.support.jobs import CPU, gpu, host, plan_rows
@@ -13,7 +16,7 @@ UNCHECKED = {"accuracy": {"waive": "scripted"}}
 SEQUENCES = "(float[batch, sequence, 2] x) => (float[batch, sequence, 2] y) { y = Relu(x) }"
 
 
-def scripted(fixed_ms=0.2, each_ms=0.01, fits=10**6, serves=10**6, shared=0):
+def scripted(fixed_ms=0.2, each_ms=0.01, fits=10**6, serves=10**6, shared=0, high=9):
     """An engine is 10% slower for each doubling between a batch and the one it is tuned for."""
     sharing = iter(["shared"] * shared)
 
@@ -30,9 +33,7 @@ def scripted(fixed_ms=0.2, each_ms=0.01, fits=10**6, serves=10**6, shared=0):
         if step.name == "capacity":
             if largest.batch > serves:
                 return Outcome(error="out of GPU memory", fault=Fault.MEMORY)
-            rates = dict.fromkeys(
-                ["capacity_per_s", "capacity_low_per_s", "capacity_high_per_s"], 9
-            )
+            rates = {"capacity_per_s": 9, "capacity_low_per_s": 9, "capacity_high_per_s": high}
             report = {**rates, "spent_s": 30, "disturbed": next(sharing, None)}
             report["capacity_batches"] = ",".join(str(case.batch) for case in job.cases)
             return Outcome(capacity={largest.id: report})
@@ -54,14 +55,23 @@ def built(steps):
     return list(dict.fromkeys((r.min[0], r.opt[0], r.max[0]) for r in ranges))
 
 
-def test_a_row_has_the_rate_and_the_configuration(measured):
-    [row] = measured(capacity="5ms", batch_sizes=2, timing=BRIEF, tensorrt="8.6.0")
-    assert (row["status"], row["accuracy"], row["profile"]) == ("ok", "passed", "capacity 5ms")
+def test_a_row_has_the_rate_and_the_configuration(measured, monkeypatch):
+    [row] = measured(capacity="3ms", batch_sizes=2, timing=BRIEF, tensorrt="8.6.0")
+    assert (row["status"], row["accuracy"], row["profile"]) == ("ok", "passed", "capacity 3ms")
     assert row["capacity_batches"].split(",")[-1] == str(row["batch"]) != "1"
     assert row["shapes"].startswith(f"x:{row['batch']}x")
     assert row["request_shapes"] == row["min_shapes"] != row["max_shapes"]
     assert row["capacity_low_per_s"] <= row["capacity_per_s"] <= row["capacity_high_per_s"]
     assert (row["engine_cached"], "batch" in json.loads(row["dims"])) == (False, False)
+
+    # The batch sizes share a context, unless a change of shape spoils its graphs.
+    apart = "each batch size gets a context of its own"
+    assert apart not in "".join(measured.found.log)
+    monkeypatch.setenv("FAKE_STALE_GRAPHS", "1")
+    step = next(step for step in measured.steps if step.name == "capacity")
+    brief = replace(step.job, capacity=replace(step.job.capacity, limit_ms=0.001))
+    stale = run_step(step.name, brief, sys.executable, 120)
+    assert (stale.error, apart in stale.log) == (None, True)
 
 
 def test_a_cpu_that_is_too_slow_has_no_capacity_and_says_so(measured):
@@ -83,6 +93,18 @@ def test_it_builds_only_engines_that_could_win(measured, limit, engines, batch):
     [row] = measured(scripted(), capacity=limit, **UNCHECKED)
     assert (built(measured.steps), row["batch"]) == (engines, batch)
     assert row["capacity_search_s"] == 30 + len(engines)
+
+
+def test_a_model_that_mixes_its_requests_is_inaccurate_and_says_why(measured, tmp_path):
+    def worker(step):
+        if step.name == "build" or step.job.checking:
+            return run_step(step.name, step.job, sys.executable, 120)
+        return scripted()(step)
+
+    text = "(float[batch, 4] x) => (float[batch, 4] y) { y = Softmax<axis = 0>(x) }"
+    path = models.write(tmp_path / "m.onnx", text)
+    [row] = measured(worker, path=path, capacity="1ms", batch_sizes=2, timing=BRIEF)
+    assert (row["status"], "needs --batch-sizes 1" in row["notes"]) == ("inaccurate", True)
 
 
 def test_given_batch_sizes_are_a_ceiling(measured):
@@ -116,6 +138,11 @@ def test_a_search_beside_another_program_is_repeated_and_then_marked(measured, s
     assert row["conditions"] == conditions
 
 
+def test_a_rate_far_below_one_that_passed_is_noisy(measured):
+    [row] = measured(scripted(high=20), capacity="1ms", **UNCHECKED)
+    assert (row["capacity_per_s"], row["conditions"]) == (9, "noisy")
+
+
 def test_the_plan_has_a_row_for_each_kind_of_request(tmp_path):
     path = models.write(tmp_path / "m.onnx", SEQUENCES)
     sizes = {"dims": {"batch": [1, 8], "sequence": [4, 6]}, "engines": "multi-profile"}
@@ -130,7 +157,7 @@ def test_the_plan_has_a_row_for_each_kind_of_request(tmp_path):
 
 def test_a_model_with_a_fixed_batch_keeps_it(measured, tmp_path):
     path = models.dense(tmp_path / "fixed.onnx", batch=3)
-    [row] = measured(path=path, capacity="5ms", timing=BRIEF)
+    [row] = measured(path=path, capacity="1us", timing=BRIEF)
     assert (row["status"], row["batch"], row["capacity_batches"]) == ("ok", 3, "3")
 
 
