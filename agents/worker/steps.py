@@ -6,6 +6,8 @@ import contextlib
 import platform
 from typing import Any, Callable, Iterator, Sequence
 
+import numpy as np
+
 from agents.worker import backends, tensors
 from agents.worker.comparison import compare_outputs
 from agents.worker.contract import (
@@ -163,8 +165,20 @@ def against_reference(
     noise = tensors.load(workspace.file(case.rounding, TENSORS_FILE)) if case.rounding else None
     if not case.repeated:
         return compare_outputs(outputs, reference, noise, reordered, case.batch)
-    first = {name: _first_request(outputs[name], want.shape) for name, want in reference.items()}
+    worst = {n: _worst_request(outputs[n], w) for n, w in reference.items() if n not in reordered}
+    first = {n: _first_request(worst.get(n, outputs[n]), w.shape) for n, w in reference.items()}
     return compare_outputs(first, reference, noise, reordered)
+
+
+def _worst_request(output: Any, want: Any) -> Any:
+    """Keep the request that is furthest off. Integers may count the requests, so they stay."""
+    axes = [axis for axis, (ours, one) in enumerate(zip(output.shape, want.shape)) if ours != one]
+    has_a_batch_axis = output.ndim == want.ndim and [want.shape[axis] for axis in axes] == [1]
+    if not (has_a_batch_axis and output.size and want.dtype.kind == "f"):
+        return output
+    with np.errstate(invalid="ignore"):  # A NaN counts as furthest, unless it is the reference's.
+        off = np.where(np.isfinite(want), np.abs(output - want), 0)
+    return output.take([np.unravel_index(off.argmax(), off.shape)[axes[0]]], axes[0])
 
 
 def _first_request(output: Any, shape: Shape) -> Any:

@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from agents.cache import Bundle
+from agents.worker import tensors
 from agents.worker.contract import Case
 from agents.worker.steps import against_reference
 from agents.worker.tensors import output_errors
@@ -94,3 +97,15 @@ def test_nan_is_found_without_a_reference(tmp_path, value, settings, accuracy, f
     measured = against_reference({"y": np.array([1, value])}, Case("", {}, ""), None)
     found = judge(tolerances_of(job, files), measured)
     assert (found.columns["accuracy"], found.failure) == (accuracy, failure)
+
+
+@pytest.mark.parametrize("spoiled", [2.5, np.nan])
+def test_every_request_of_a_repeated_batch_is_checked(tmp_path, spoiled):
+    want = np.ones((2, 1, 3), np.float32)
+    tensors.save(tmp_path / "want.npz", {"y": want})
+    workspace = SimpleNamespace(file=lambda *_: tmp_path / "want.npz")
+    case, batch = Case("", {}, "", "want", repeated=True), want.repeat(5, axis=1)
+    assert against_reference({"y": batch}, case, workspace)["y"]["rel_error"] == 0
+    batch[1, 3, 0] = spoiled
+    errors = against_reference({"y": batch}, case, workspace)["y"]
+    assert errors["nonfinite"] or errors["rel_error"] > 0.5
