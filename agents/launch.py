@@ -33,9 +33,12 @@ def launch(
     timeout_s: float,
     environment: dict[str, str] | None = None,
     locks: Sequence[int] = (),
-    successor: standby.Successor | None = None,
+    start_next: bool = False,
 ) -> Outcome:
-    """Run a worker on the request. It inherits the `locks`, which are file descriptors."""
+    """Run a worker on the request. It inherits the `locks`, which are file descriptors.
+
+    With `start_next`, the next worker does its imports meanwhile, under the last of the locks.
+    """
     program = cache.path(_worker_bundle(cache)) / _ENTRY.name
     with cache.staging() as folder:
         request_file, outcome_file = folder / "request", folder / "outcome"
@@ -45,7 +48,7 @@ def launch(
         (folder / "log").touch()  # So that a full disk is not taken for a missing Python.
         try:
             status, timed_out = run_worker(
-                command, variables, folder / "log", timeout_s, locks, successor
+                command, variables, folder / "log", timeout_s, locks, start_next
             )
         except OSError as error:
             return Outcome(error=f"{python} does not start: {error.strerror}", fault=Fault.DEVICE)
@@ -72,7 +75,7 @@ def run_worker(
     log_file: Path,
     timeout_s: float,
     locks: Sequence[int],
-    successor: standby.Successor | None = None,
+    start_next: bool = False,
 ) -> tuple[int, bool]:
     """Run the command in its log's folder. Return its exit status, and whether it timed out."""
     with log_file.open("wb") as log:
@@ -88,8 +91,8 @@ def run_worker(
             start_new_session=True,
         )
         try:
-            if successor:
-                standby.start(command[:2], environment, successor)
+            if start_next:
+                standby.start(command[:2], environment, locks[-1])
             timed_out = _wait(process, timeout_s)
         finally:
             standby.end_soon()

@@ -236,7 +236,7 @@ def _time(group: Group) -> Attempt:
         cases = tuple(case for case in job.cases if companions or case.id in due)
         build = first_findings.builds[index]
         job = replace(job, cases=cases, companions=tuple(companions), checking=not build.checks)
-        job = _for_next_pass(job, first_findings, first=number == 0)
+        job = _for_next_pass(job, first_findings)
         timed = yield from _step(first_findings, Step(StepName.TIME, f"pass {number + 1}", job))
         if timed.error:
             return timed
@@ -248,15 +248,19 @@ def _time(group: Group) -> Attempt:
     return None
 
 
-def _for_next_pass(job: Job, found: Findings, first: bool) -> Job:
-    """Ask for the copies in the first pass alone, and for its share of each case's tail."""
+def _for_next_pass(job: Job, found: Findings) -> Job:
+    """Ask for the copies in one pass alone, and for this pass's share of each case's tail.
+
+    Copies need a quiet host, so they come in the first build's last pass that is certain to run.
+    """
     budget, on_cpu = job.budget, job.target.kind == "cpu"
-    owed = {
-        case.id: tail_samples(found.passes[case.id], budget, job.builds, on_cpu)
-        for case in job.cases
-    }
-    transfers = budget.transfers and (first or not job.overlapped)
-    return replace(job, budget=replace(budget, transfers=transfers), tail_samples=owed)
+    done = {case.id: found.passes[case.id] for case in job.cases}
+    owed = {case: tail_samples(own, budget, job.builds, on_cpu) for case, own in done.items()}
+    last = any(len(own) == (least_passes(own, budget) - 1) * job.builds for own in done.values())
+    budget = replace(budget, transfers=budget.transfers and (last or not job.overlapped))
+    # Only a pass shows whether a graph can be captured. Without one, Python is in the loop.
+    graphs = all(timed["cuda_graph"] for own in done.values() for timed in own)
+    return replace(job, budget=budget, tail_samples=owed, overlapped=job.overlapped and graphs)
 
 
 def _lacking_passes(group: Group) -> dict[str, int]:

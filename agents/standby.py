@@ -13,7 +13,6 @@ import socket
 import subprocess
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from agents.worker.entry import STAND_BY
 
@@ -21,29 +20,21 @@ from agents.worker.entry import STAND_BY
 LINGER_S = 5.0
 
 
-@dataclass(frozen=True)
-class Successor:
-    """Asks for the next worker. It holds the host's lock while it imports the backend."""
-
-    backend: str
-    host_lock: int
-
-
 class _Standby:
-    """A worker that waits for its step on a socket."""
+    """A worker that waits for its step on a socket. It holds the host's lock while it imports."""
 
-    def __init__(self, program: list[str], environment: dict[str, str], asked: Successor) -> None:
+    def __init__(self, program: list[str], environment: dict[str, str], host_lock: int) -> None:
         self.fits = program, environment
         self.socket, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
-                [*program, STAND_BY, asked.backend, str(os.getpid()), str(asked.host_lock)],
+                [*program, STAND_BY, str(os.getpid()), str(host_lock)],
                 cwd="/",
                 env=environment,
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                pass_fds=[asked.host_lock],
+                pass_fds=[host_lock],
                 start_new_session=True,
             )
 
@@ -57,10 +48,10 @@ _waiting: list[_Standby] = []
 _guard = threading.Lock()
 
 
-def start(program: list[str], environment: dict[str, str], asked: Successor) -> None:
+def start(program: list[str], environment: dict[str, str], host_lock: int) -> None:
     with _guard, contextlib.suppress(OSError):  # Then the next step starts its own.
         if not _waiting:
-            _waiting.append(_Standby(program, environment, asked))
+            _waiting.append(_Standby(program, environment, host_lock))
 
 
 def end_soon() -> None:

@@ -12,9 +12,9 @@ from typing import Any, cast
 from agents.cache import Cache, Facts
 from agents.launch import launch
 from agents.locks import device_lock, host_lock
-from agents.standby import Successor
 from agents.timings import build_with_timings
 from agents.worker.contract import ENGINE_FILE, EngineFacts, Fault, Job, Outcome, StepName, Target
+from agents.worker.entry import BACKEND
 from agents.worker.settings import defaults_of, without_defaults
 from agents.worker.timing.stopping import MOST_TAIL_S
 
@@ -145,16 +145,23 @@ def _build(cache: Cache, job: Job, python: str, timeout_s: float) -> Outcome:
     return replace(outcome, facts=cast(EngineFacts, facts))
 
 
-def _can_overlap(step: str, job: Job) -> bool:
-    """Tell whether the next worker can do its imports during this step, and move no latency.
+def times_the_host(step: str, job: Job) -> bool:
+    """Tell whether other work on the host could move what a step on a graphics card measures.
 
-    That takes a core to spare, and a GPU that replays a graph by itself from its own memory.
+    A card that replays a graph from its own memory needs nothing of the host. Copies do.
     """
-    target, budget = job.target, job.budget
-    if not job.overlapped or target.kind != "gpu" or target.shares_module:
-        return False
+    if step != StepName.TIME:
+        return step in _timed_s(job) or step == StepName.LAYERS
+    budget = job.budget
     replays = budget.cuda_graph and budget.streams == 1 and not job.data_sized_outputs
-    harmless = step == StepName.CHECK or (step == StepName.TIME and replays)
+    return not (job.overlapped and replays) or budget.transfers or bool(budget.idle_s)
+
+
+def _can_overlap(step: str, job: Job) -> bool:
+    """Tell whether the next worker can do its imports during this step, and move no latency."""
+    if not job.overlapped or job.target.kind != "gpu" or job.target.shares_module:
+        return False
+    harmless = step in (StepName.CHECK, StepName.TIME) and not times_the_host(step, job)
     return harmless and len(os.sched_getaffinity(0)) >= CORES_TO_OVERLAP
 
 
@@ -168,15 +175,20 @@ def _in_worker(
         "job": asdict(job),
         "workspace": {name: str(path) for name, path in workspace.items()},
     }
-    environment = device_environment(target, job.recipe.builder.tf32)
+    # A worker that has loaded one backend's CUDA libraries must not lend them to another.
+    environment = {
+        **device_environment(target, job.recipe.builder.tf32),
+        BACKEND: job.recipe.backend,
+    }
     alone = target.shares_module or (target.kind == "cpu" and step in _timed_s(job))
     with contextlib.ExitStack() as stack:
         locks = [
             stack.enter_context(device_lock(target.uuid or target.kind)),
             stack.enter_context(host_lock(alone)),
         ]
-        successor = Successor(job.recipe.backend, locks[-1]) if _can_overlap(step, job) else None
-        outcome = launch(cache, python, request, timeout_s, environment, locks, successor)
+        outcome = launch(
+            cache, python, request, timeout_s, environment, locks, _can_overlap(step, job)
+        )
         built_with = job.recipe.prebuilt and _TF32_AT_BUILD.search(outcome.error or "")
         if not built_with:
             return outcome

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.cache import Bundle, Cache, Memo
-from agents.worker.contract import TIMING_CACHE_FILE, Fault, Job, Outcome, TimingCache
+from agents.worker.contract import TIMING_CACHE_FILE, Fault, Job, Outcome
 from agents.worker.settings import Builder, defaults_of, without_defaults
 
 # These only set the types of a model's own layers, which TensorRT tells apart by itself.
@@ -52,7 +52,7 @@ def build_with_timings(
         if not outcome.facts.get("build_disturbed"):
             # A recheck doubts the timings that built the cached engine, so its own overrule them.
             _keep(cache, key, own, kept.bundle if kept else Bundle({}), first=recheck)
-        elif recheck or outcome.facts["timing_cache"] != TimingCache.REUSED:
+        elif recheck:
             cache.forget(key)
     return outcome
 

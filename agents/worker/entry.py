@@ -22,6 +22,7 @@ from agents.worker.contract import Fault, Outcome, StepError, StepName, Workspac
 from agents.worker.lifetime import die_with
 
 STAND_BY = "--stand-by"
+BACKEND = "TRTFLEET_BACKEND"  # The variable that names what a worker imports while it stands by.
 _MOST_DESCRIPTORS = 16
 
 
@@ -64,13 +65,13 @@ def _answer(request: dict[str, Any]) -> Outcome:
         return Outcome(error=reason, fault=Fault.DISK if full else Fault.MODEL)
 
 
-def _stand_by(backend: str, parent: str, host_lock: str) -> list[str]:
+def _stand_by(parent: str, host_lock: str) -> list[str]:
     """Do the imports, and wait for a step's arguments. Its log and its locks come with them."""
     die_with(int(parent))
     with contextlib.suppress(Exception):  # The step will meet it again, and report it.
         from agents.worker import backends, passes  # noqa: F401
 
-        backends.backend(backend).probe()
+        backends.backend(os.environ[BACKEND]).probe()
     os.close(int(host_lock))
     descriptors = array.array("i")
     with socket.socket(fileno=os.dup(0)) as agent:

@@ -11,6 +11,7 @@ from agents import tasks
 from agents.cache import Cache
 from agents.calls import Reply
 from agents.sequence import JOBS_IN_TURN, RETRIES, Group, attempt, give_up
+from agents.steps import times_the_host
 from agents.worker.contract import Fault, Outcome, Step, StepError, StepName
 from harness import trace
 from harness.cluster.agent import Agent, HostGone
@@ -20,6 +21,7 @@ from harness.run.turns import Turns
 from inventory.backends import builds_by_timing
 from inventory.devices import Device
 
+FOR_MODELS = "waiting for models to be prepared"
 _RETRY_PAUSE_S = 1.0
 _MOST_FAILURES = 3
 _CALL_S = 0.02  # A call that takes longer to start has waited for something.
@@ -38,13 +40,16 @@ class DeviceRunner:
         self.out_of_service: Outcome | None = None
         self.width, self._turns = width, Turns(width)
         self._failures: set[object] = set()
+        self.quiet = asyncio.Event()  # It is clear while models are prepared on the device's host.
+        self.quiet.set()
 
     @property
     def activity(self) -> str:
         """Say what the device is doing, or what it waits for."""
         wait = self.agent.wait_of(self.device if self._steps else None)
         more = f", and {len(self._steps) - 1} more" if len(self._steps) > 1 else ""
-        return str(wait or (self._steps[0] + more if self._steps else "waiting"))
+        idle = "waiting" if self.quiet.is_set() else FOR_MODELS
+        return str(wait or (self._steps[0] + more if self._steps else idle))
 
     async def measure(self, runs: Sequence[JobRun]) -> None:
         """Run jobs that are timed together, until each case has its passes or its verdict."""
@@ -77,6 +82,9 @@ class DeviceRunner:
             if not self.out_of_service:  # Files travel while another job has the device.
                 rejoin_s = runs[0].job.model.spec.timeouts.rejoin_s
                 await self.agent.deliver(self._cache, bundles, rejoin_s)
+            if not self.quiet.is_set() and times_the_host(step.name, step.job):
+                with trace.span(self.device.id, "wait", "wait for models to be prepared"):
+                    await self.quiet.wait()
             outcome = await self._in_turn(runs[0], step, shared)
             if shared and self.device.kind != "cpu" and _may_be_crowded(outcome):
                 runs[0].found.log.append(f"=== {step.label} failed on a shared GPU; now alone\n")

@@ -21,7 +21,7 @@ from harness.cluster.settings import device_resource
 from harness.cluster.watch import ClusterWatch
 from harness.errors import HeadLost, RunEnded
 from harness.planning.jobs import PlannedJob, timed_together
-from harness.run.device import DeviceRunner
+from harness.run.device import FOR_MODELS, DeviceRunner
 from harness.run.files import JobFiles
 from harness.run.job_run import JobRun, Record, to_try_alone
 from harness.run.preparation import Preparation
@@ -143,7 +143,10 @@ class Dispatcher:
             bisect.insort(self._queues[_peers(first)], JobRun(first, work[first]), key=order)
 
     async def _take_in(self, coming: Preparation) -> None:
-        """Queue each job as it gets its files. At the end, start the devices that were held."""
+        """Queue each job as it gets its files. At the end, start what was held."""
+        beside = [runner for runner in self._runners.values() if coming.is_beside(runner.device)]
+        for runner in beside:
+            runner.quiet.clear()
         self._start_serving()
         while coming.awaited or not coming.ended:
             await asyncio.sleep(_ARRIVAL_S)
@@ -154,6 +157,8 @@ class Dispatcher:
             if ready:
                 self._enqueue(ready)
                 self._start_serving()
+        for runner in beside:
+            runner.quiet.set()
         self._start_serving()
 
     def _start_serving(self) -> None:
@@ -255,7 +260,7 @@ class Dispatcher:
         if runner.out_of_service:
             return "out of the run"
         if waiting and self._awaited and not runner.jobs:
-            return "waiting for models to be prepared"
+            return FOR_MODELS
         return runner.activity if waiting else "done"
 
 

@@ -107,11 +107,14 @@ class Preparation:
             sandbox.stop()
         self._thread.join(_STOP_S)  # It may be waiting for a lock.
 
+    def is_beside(self, device: Device) -> bool:
+        """Tell whether models are still being prepared on the device's host."""
+        return not self.ended and device.host in self._own_hosts
+
     def holds_back(self, device: Device) -> bool:
-        """Tell whether the device must not start yet, as preparing would move its latencies."""
-        if self.ended or device.host not in self._own_hosts:
-            return False
-        return device.kind == "cpu" or device.shares_module or not self._room.beside_gpus
+        """Tell whether the device must not start yet, as preparing would move all its latencies."""
+        spared = device.kind != "cpu" and not device.shares_module and self._room.beside_gpus
+        return self.is_beside(device) and not spared
 
     def wait_for_work(self, timeout_s: float | None = None) -> bool:
         """Wait until a job can start, or none is left to prepare. Return False if it timed out."""

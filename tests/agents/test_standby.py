@@ -10,7 +10,7 @@ import pytest
 
 from agents import standby, steps
 from agents.locks import host_lock
-from agents.worker.contract import Job, Recipe, Target
+from agents.worker.contract import Job, Outcome, Recipe, Target
 from agents.worker.settings import Budget
 from tests.support import models
 from tests.support.commands import alive, fake_gpu, wait_until, with_gpus
@@ -41,6 +41,7 @@ def test_it_takes_the_next_step_with_its_log_and_locks_and_then_none_lingers(mon
     for item in {**with_gpus(card), "FAKE_CONTROL": str(control)}.items():
         monkeypatch.setenv(*item)
     job = for_worker(models.small_convnet(tmp_path / "m.onnx"), host(gpu(uuid=card["uuid"])))
+    job = replace(job, budget=replace(job.budget, transfers=False))
     job = replace(job, engine=steps.run_step("build", job, sys.executable, 60).facts["engine"])
     assert not standby._waiting
     assert steps.run_step("check", job, sys.executable, 60).checks
@@ -75,7 +76,7 @@ def test_it_takes_the_next_step_with_its_log_and_locks_and_then_none_lingers(mon
 def test_one_that_does_not_fit_is_not_used(trouble):
     program = [sys.executable, "-cimport time; time.sleep(600)"]
     with host_lock() as lock:
-        standby.start(program, {"GPU": "0"}, standby.Successor("tensorrt", lock))
+        standby.start(program, {"GPU": "0"}, lock)
     assert not host_is_free()
     [early] = standby._waiting
     if trouble == "dead":
@@ -86,11 +87,20 @@ def test_one_that_does_not_fit_is_not_used(trouble):
     assert host_is_free()
 
 
+def test_a_worker_of_one_backend_does_not_fit_another(monkeypatch):
+    seen = []
+    monkeypatch.setattr(steps, "launch", lambda *order: seen.append(order[4]) or Outcome())
+    for backend in ("tensorrt", "onnxruntime"):
+        job = Job(Target("gpu", "H100"), Recipe(backend, "1", "m", "fp16"))
+        steps.run_step("check", job, sys.executable, 60)
+    assert seen[0] != seen[1]
+
+
 def test_it_dies_with_its_parent():
     script = (
         "import os, sys; from agents import standby; from agents.worker import entry; "
-        "asked = standby.Successor('none', os.open(os.devnull, 0)); "
-        "standby.start([sys.executable, '-m' + entry.__name__], dict(os.environ), asked); "
+        "lock = os.open(os.devnull, 0); "
+        "standby.start([sys.executable, '-m' + entry.__name__], dict(os.environ), lock); "
         "print(standby._waiting[0].process.pid)"
     )
     root = {**os.environ, "PYTHONPATH": str(Path(steps.__file__).parents[1])}
@@ -100,13 +110,16 @@ def test_it_dies_with_its_parent():
 
 def test_none_starts_where_it_could_move_a_latency(monkeypatch):
     job = Job(Target("gpu", "H100"), Recipe("tensorrt", "8.6.0", "m", "fp16"))
+    assert not steps._can_overlap("time", job)  # It times the copies.
+    job = replace(job, budget=Budget(transfers=False))
     assert steps._can_overlap("time", job)
     assert not any(steps._can_overlap(step, job) for step in ("build", "energy", "paced", "layers"))
     for change in (
         {"target": Target("cpu", "Xeon")},
         {"target": Target("gpu", "Orin", shares_module=True)},
-        {"budget": Budget(cuda_graph=False)},
-        {"budget": Budget(streams=2)},
+        {"budget": replace(job.budget, cuda_graph=False)},
+        {"budget": replace(job.budget, streams=2)},
+        {"budget": replace(job.budget, idle_s=0.1)},
         {"overlapped": False},
     ):
         assert not steps._can_overlap("time", replace(job, **change))

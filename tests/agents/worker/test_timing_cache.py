@@ -44,6 +44,16 @@ def test_later_builds_get_the_same_kernels_until_a_recheck_picks_others(build):
     assert len(Cache().recall(build.key).bundle.files) == 1
 
 
+def test_a_build_that_finds_only_other_models_timings_is_new(build):
+    other = b'timings{"Einsum": "usual"}'
+    Cache().revise(build.key, lambda _, folder: (folder / "0").write_bytes(other))
+    assert build("shared", others=1) == ("new", "shared")
+    assert build("unlucky") == ("new", "unlucky")
+    assert build("other") == ("reused", "unlucky")
+    [kept] = Cache().path(Cache().recall(build.key).bundle).iterdir()
+    assert b"Einsum" in kept.read_bytes()
+
+
 def test_timings_from_a_shared_gpu_are_not_kept(build):
     assert build("shared", others=1) == ("new", "shared")
     assert build("unlucky") == ("new", "unlucky")

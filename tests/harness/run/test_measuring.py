@@ -65,12 +65,12 @@ def test_only_the_shapes_that_lack_their_width_are_timed_again(measured):
     assert "the time limit of 10 s came before the asked ±1%" in rows[2]["notes"]
 
 
-def test_the_first_pass_has_the_copies_and_the_first_three_the_tail(measured, monkeypatch):
+def test_the_third_pass_has_the_copies_and_the_first_three_the_tail(measured, monkeypatch):
     monkeypatch.setitem(BRIEF, "seconds", None)
     worker = scripted(lambda batch, count, _: {"median_ms": 1 + 0.008 * (count % 2)})
     measured(worker, batch_sizes=1, **UNCHECKED)
     jobs = [step.job for step in measured.steps[2:]]
-    assert [job.budget.transfers for job in jobs] == [True, False, False, False]
+    assert [job.budget.transfers for job in jobs] == [False, False, True, False]
     assert [sum(job.tail_samples.values()) for job in jobs] == [100, 100, 100, 0]
 
 

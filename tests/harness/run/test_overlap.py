@@ -1,15 +1,20 @@
 """What a run does side by side, and what never. Its agent only records the steps that it gets."""
 
 import asyncio
+import contextlib
 import os
 import threading
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from agents.cache import Cache
 from agents.calls import Reply
-from agents.worker.contract import Fault, Outcome, StepError
+from agents.steps import times_the_host
+from agents.worker.contract import Fault, Job, Outcome, Recipe, StepError, Target
+from agents.worker.settings import Budget
+from harness import trace
 from harness.campaign.campaign import validate
 from harness.errors import RunEnded
 from harness.models.sandbox import Sandbox
@@ -27,6 +32,7 @@ from tests.support.commands import BRIEF, wait_until
 from tests.support.jobs import CPU, gpu, host
 
 RTX = Installed("1.6.1-rtx", ("strongly_typed",))
+ROOMY = Room(3, True)
 WATCH = SimpleNamespace(head_is_silent=False)
 PASS = {"samples_ms": [1.0] * 9, "median_ms": 1.0, "spent_s": 1.0, "cuda_graph": True}
 
@@ -64,10 +70,10 @@ class Agent:
 def run(tmp_path, monkeypatch):
     """Run three models on one device. `before(name)` is called as each is to be prepared."""
 
-    def run(machine, agent, before=lambda name, preparer: None, room=Room(3, True), own=("lab",)):  # noqa: B008
+    def run(machine, agent, before=lambda *_: None, room=ROOMY, own=("lab",), **timing):
         paths = [str(models.dense(tmp_path / f"m{i}.onnx", i)) for i in range(3)]
-        raw = {"name": "t", "models": paths, "timing": BRIEF, "accuracy": {"waive": "no need"}}
-        campaign = validate(raw, tmp_path, {})
+        raw = {"name": "t", "models": paths, "accuracy": {"waive": "no need"}}
+        campaign = validate({**raw, "timing": BRIEF | timing}, tmp_path, {})
         jobs, files = plan_jobs(campaign, resolve_models(campaign), [machine]), Preparer.files
 
         def files_later(preparer, job):
@@ -122,7 +128,7 @@ def test_a_job_ends_while_another_model_is_still_being_prepared(run, machine, ow
             wait_until(lambda: len(run.done) == 2)
 
     run.at_once = True
-    assert run(machine, Agent(), before, own=own) == ALL_MEASURED
+    assert run(machine, Agent(), before, own=own, transfers=not own) == ALL_MEASURED
 
 
 @pytest.mark.parametrize(
@@ -151,6 +157,43 @@ def test_a_device_that_preparing_would_disturb_waits_for_its_end(run, machine, r
     monkeypatch.setattr(Dispatcher, "_start_serving", start_and_tell)
     assert run(machine, agent, before, room) == ALL_MEASURED
     assert steps_before_the_end == [0]
+
+
+@pytest.mark.parametrize(
+    ("timing", "captured", "passes"),
+    [
+        ({"passes": 3}, True, 2),  # The third times the copies.
+        ({"cuda_graph": False, "transfers": False}, False, 0),
+        ({"idle_s": 0.1, "transfers": False}, True, 0),
+        ({"passes": 3, "transfers": False}, False, 1),  # The first shows that there is no graph.
+    ],
+)
+def test_a_pass_with_the_host_in_its_loop_waits_until_all_is_prepared(
+    run, monkeypatch, timing, captured, passes
+):
+    agent, waiting, beside = Agent(), threading.Semaphore(0), []
+
+    def span(track, category, name):
+        if category == "wait":
+            waiting.release()
+        return contextlib.nullcontext()
+
+    def before(name, _):
+        if name == "m2":
+            assert waiting.acquire(timeout=60) and waiting.acquire(timeout=60)
+            beside.append(agent.company.count(("time",)))
+
+    run.at_once = True
+    monkeypatch.setattr(trace, "span", span)
+    monkeypatch.setitem(PASS, "cuda_graph", captured)
+    assert run(host(gpu()), agent, before, **timing) == ALL_MEASURED
+    assert beside == [2 * passes]
+
+
+@pytest.mark.parametrize("step", ["survey", "capacity", "paced", "energy", "layers"])
+def test_serving_and_profiling_have_the_host_in_their_loop(step):
+    job = Job(Target("gpu", "H100"), Recipe("tensorrt", "8.6.0", "m", "fp16"))
+    assert times_the_host(step, replace(job, budget=Budget(transfers=False)))
 
 
 def test_models_are_prepared_side_by_side_on_the_cores_that_they_are_given(run):
@@ -191,5 +234,5 @@ def test_a_deadline_that_passes_while_preparing_ends_the_run_and_keeps_its_rows(
 
     run.at_once = True
     with pytest.raises(RunEnded, match="deadline"):
-        run(host(gpu()), Agent(), before)
+        run(host(gpu()), Agent(), before, transfers=False)
     assert len(run.done) == 2

@@ -74,6 +74,7 @@ def _build(library: Library, job: Job, workspace: Workspace, direct_io: bool) ->
         calibration = _add_calibrator(library, builder, config, inputs, recipe, workspace)
 
     timings, started_from = start_timings(library, config, job, workspace)
+    known_bytes = 0 if timings is None else memoryview(timings.serialize()).nbytes
     layers = [network.get_layer(index) for index in range(network.num_layers)] if on_dla else []
     names = [layer.name for layer in layers if layer.type != library.trt.LayerType.CONSTANT]
     with _watched(job) if timings is not None else contextlib.nullcontext(Pass()) as readings:
@@ -86,9 +87,11 @@ def _build(library: Library, job: Job, workspace: Workspace, direct_io: bool) ->
     build_s = time.perf_counter() - start
     (workspace.output / ENGINE_FILE).write_bytes(plan)
     if timings is not None:
-        (workspace.output / TIMING_CACHE_FILE).write_bytes(
-            memoryview(config.get_timing_cache().serialize())
-        )
+        timed = memoryview(config.get_timing_cache().serialize())
+        (workspace.output / TIMING_CACHE_FILE).write_bytes(timed)
+        # `check` takes `reused` for the same kernels as before, but these may be others' timings.
+        if started_from == TimingCache.REUSED and timed.nbytes > known_bytes:
+            started_from = TimingCache.NEW
     facts: EngineFacts = {"build_s": build_s, "engine_bytes": plan.nbytes, "built_with": built_with}
     facts["timing_cache"], facts["build_disturbed"] = started_from, disturbance(readings)
     if scaled:
