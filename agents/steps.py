@@ -180,7 +180,8 @@ def _in_worker(
         **device_environment(target, job.recipe.builder.tf32),
         BACKEND: job.recipe.backend,
     }
-    alone = target.shares_module or (target.kind == "cpu" and step in _timed_s(job))
+    # A CPU's inferences take every core, so even its check would disturb a GPU's capacity search.
+    alone = target.shares_module or (target.kind == "cpu" and step != StepName.BUILD)
     with contextlib.ExitStack() as stack:
         locks = [
             stack.enter_context(device_lock(target.uuid or target.kind)),

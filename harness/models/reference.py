@@ -26,8 +26,6 @@ def cpu_session(model: Path, edited: bytes | None = None) -> Any:
     options.log_severity_level = 4
     # Left to itself, it pins a thread to every core, even one that is kept free for a timing.
     options.intra_op_num_threads = find_cpu(Path("/"))["threads"]
-    # Models are prepared side by side, and one's idle threads would spin on the others' cores.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # The graph as it is written: fusions approximate, and packing copies every weight.
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.disable_prepacking", "1")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from agents import standby, steps
-from agents.locks import host_lock
+from agents.locks import host_is_taken, host_lock
 from agents.worker.contract import Job, Outcome, Recipe, Target
 from agents.worker.settings import Budget
 from tests.support import models
@@ -94,6 +94,15 @@ def test_a_worker_of_one_backend_does_not_fit_another(monkeypatch):
         job = Job(Target("gpu", "H100"), Recipe(backend, "1", "m", "fp16"))
         steps.run_step("check", job, sys.executable, 60)
     assert seen[0] != seen[1]
+
+
+@pytest.mark.parametrize(("step", "alone"), [("build", False), ("check", True), ("layers", True)])
+def test_a_cpu_that_runs_the_model_has_the_host_to_itself(monkeypatch, step, alone):
+    seen = []
+    monkeypatch.setattr(steps, "launch", lambda *_: seen.append(host_is_taken()) or Outcome())
+    job = Job(Target("cpu", "Xeon"), Recipe("onnxruntime", "1", "m", "fp32"))
+    steps.run_step(step, job, sys.executable, 60)
+    assert seen == [alone]
 
 
 def test_it_dies_with_its_parent():
