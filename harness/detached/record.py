@@ -84,9 +84,9 @@ class Record:
     def is_local(self) -> bool:
         """Whether this machine started the run. Machines may share a home folder."""
         machine = self.read().machine
-        # A run that was submitted before the variable was set has the second.
-        ids = lasting_id(), hardware_id()
-        return machine.rpartition(" ")[2] in ids or machine == _as_earlier_releases_wrote()
+        # The variable may have been set since, or to tell this machine from one with the same id.
+        before = f"{socket.gethostname()} {hardware_id()}", _as_earlier_releases_wrote()
+        return machine.rpartition(" ")[2] == lasting_id() or machine in before
 
     def read(self) -> RunState:
         stored = json.loads(self._state.read_text())

@@ -157,6 +157,16 @@ def test_a_clone_that_shares_the_home_folder_leaves_the_run_alone(record, monkey
         supervisor.await_end(record, print)
 
 
+def test_a_clone_that_only_the_variable_tells_apart_leaves_the_run_alone(record, monkeypatch):
+    monkeypatch.setattr(machine, "_module_serial", lambda _: "1421")
+    monkeypatch.delenv(machine.VARIABLE, raising=False)
+    record.update(machine=this_machine())
+    monkeypatch.setenv(machine.VARIABLE, "b")
+    assert record.is_local
+    monkeypatch.setattr(socket, "gethostname", lambda: "clone")
+    assert not record.is_local
+
+
 def test_a_record_of_an_earlier_release_is_still_this_machines(record):
     image = Path("/etc/machine-id")
     old = socket.gethostname() + (f" {image.read_text().strip()[:8]}" if image.exists() else "")
