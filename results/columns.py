@@ -303,7 +303,7 @@ _MEASURED = _by_name(
     Column("engine_cached", FLAG, "cached", "Whether this run found the engine in the cache."),
     Column("timing_cache", TEXT, "timing cache",
            "The timing cache that TensorRT's build started from: `none`, `given` by the user, "
-           "`new` if the host had none yet, or the host's, `reused`."),
+           "`reused` if the host's had all of its layers, or `new` if it had to time some."),
     Column("engine_bytes", COUNT, "engine bytes", "The engine's size."),
     Column("engine_hash", TEXT, "engine hash", "A digest of the engine."),
     Column("graph_hash", TEXT, "graph hash", "A digest of the ONNX graph as it was converted."),

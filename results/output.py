@@ -37,7 +37,7 @@ def console(stderr: bool = False) -> Console:
 def say(message: str) -> None:
     """Print a message on standard error, which keeps standard output for the answer."""
     with contextlib.suppress(OSError, ValueError):  # Nobody reads it any more, which stops no run.
-        print(printable(message), file=sys.stderr)
+        print(f"{printable(message)}\n", end="", file=sys.stderr)  # One write: threads call this.
 
 
 class _Warnings(logging.Handler):

@@ -92,8 +92,8 @@ class TimingCache(TextEnum):
 
     NONE = "none"
     GIVEN = "given"  # The user's own file.
-    NEW = "new"  # The host had none to use.
-    REUSED = "reused"  # The host's.
+    NEW = "new"  # The host's lacked some or all of its layers.
+    REUSED = "reused"  # The host's, which had every layer.
 
 
 class StepError(Exception):
@@ -237,7 +237,7 @@ class Job:
     kept_timings: str | None = None  # The bundle of the host's timing caches, for a build.
     # The samples that this pass owes to each case's 99th percentile.
     tail_samples: dict[str, int] = field(default_factory=dict)
-    overlapped: bool = True  # A benchmark clears it, to check that the shortcuts move no latency.
+    overlapped: bool = True  # Clear for plain launches, and where a benchmark tests shortcuts.
     capacity: Capacity | None = None
 
 
