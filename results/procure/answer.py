@@ -22,6 +22,7 @@ from results.schema import Row
 from results.steering import require_same_values
 
 ONLY_A_CAPACITY = "a capacity does not tell how long a model takes beside others"
+_POWER_ERROR = 0.05  # Power readings of two cards may differ by this share for no reason.
 
 
 class OfferVerdict(StrEnum):
@@ -59,7 +60,7 @@ class Offer:
     high: Cost | None = None
     verdict: OfferVerdict = OfferVerdict.CANNOT_SERVE
     reason: str | None = None
-    overlaps_best: bool = False  # It lost, but its range of cost overlaps the best offer's.
+    overlaps_best: bool = False  # It lost by less than the measurements may be off.
     has_unchecked_rows: bool = False  # --allow-unchecked would admit rows of a model that it lacks.
     break_even: float | None = None  # It wins if the missing costs differ by this much.
 
@@ -184,7 +185,7 @@ def procure(
         for way in payments(given):
             offer = Offer(product, given, way, tuple(tried))
             offers.append(_cheapest(offer, possible, load) if possible else _unable(offer, load))
-    offers.sort(key=lambda offer: _rank(offer.cost) if offer.cost else (math.inf,) * 3)
+    offers.sort(key=_rank)
     offers = [_with_verdict(offer, offers[0], load) for offer in offers]
     if any(offer.verdict == OfferVerdict.UNDECIDED for offer in offers):
         reason = "cheapest only in the costs that are known"
@@ -211,7 +212,8 @@ def not_judged(offers: Sequence[Offer]) -> Iterator[str]:
     """Yield sentences that name the products that may have lost for lack of good rows."""
     names = [offer.product.name for offer in offers if offer.verdict == OfferVerdict.NOT_JUDGED]
     if listed := ", ".join(dict.fromkeys(names)):
-        yield f"Not judged for lack of usable rows, and perhaps cheaper: {listed}."
+        perhaps = ", and perhaps cheaper" if offers[0].cost else ""
+        yield f"Not judged for lack of usable rows{perhaps}: {listed}."
     if listed := ", ".join(dict.fromkeys(o.product.name for o in offers if o.unsettled)):
         yield f"Rows that were lost, shared, outdated or without a p99 might save units: {listed}."
 
@@ -220,8 +222,12 @@ def _claimed(product: Product, claim: Claim) -> Configuration:
     return Configuration(product.rows, Speed(1, claim.rate, 0), claim=claim)
 
 
-def _rank(cost: Cost) -> tuple[float, float]:
-    return math.inf if cost.total is None else cost.total, cost.units
+def _rank(offer: Offer) -> tuple[float, ...]:
+    """Order offers by cost, then by units, and then by the room that they leave."""
+    if not offer.cost:
+        return math.inf, math.inf
+    busy = max(allocation.busy for allocation in offer.allocations)
+    return math.inf if offer.total is None else offer.total, offer.cost.units, busy
 
 
 def _cheapest(offer: Offer, possible: Sequence[tuple[Allocation, ...]], load: Load) -> Offer:
@@ -297,6 +303,8 @@ def _why_unable(demand: Demand, options: Sequence[Allocation]) -> str:
         nearest = min(usable, key=lambda o: o.chosen[0].capacity_limit_ms or o.speeds[0].tail_ms)
         [config] = nearest.chosen
         shared = ", on a shared device" if config.is_shared else ""
+        if config.capacity_limit_ms:
+            return f"{demand.model} in {config.row['precision']}{shared}: {nearest.why_not()}"
         return f"{demand.model} at its quickest ({config.label}{shared}): {nearest.why_not()}"
     reasons = Counter(option.why_not() for option in options).most_common(3)
     return f"{demand.model} has no usable row: {'; '.join(reason for reason, _ in reasons)}"
@@ -327,13 +335,26 @@ def _with_verdict(offer: Offer, first: Offer, load: Load) -> Offer:
         Bill(first.product, first.terms, first.way, first.cost),
         Bill(offer.product, offer.terms, offer.way, offer.cost),
     )
+    costs = f"costs {extra:,.{0 if extra >= 10 else 2}f} more" if extra else "costs the same"
     if conditions := break_evens(leader, rival, extra, load):
-        reason = f"costs {extra:,.0f} more so far, and wins if {' or '.join(conditions)}"
+        reason = f"{costs} so far, and wins if {' or '.join(conditions)}"
         return replace(offer, verdict=OfferVerdict.UNDECIDED, reason=reason, break_even=extra)
-    share = f" ({extra / first.total:.0%})" if first.total else ""
-    reason = f"costs {extra:,.0f} more{share}" if extra else "costs the same"
-    least = offer.low and offer.low.total
-    most = first.high.total if first.high else math.inf if first.low else None
-    if overlaps := bool(extra and least and most and least <= most):
-        reason += ", but the ranges overlap, so the order is unclear"
-    return replace(offer, verdict=OfferVerdict.LOST, reason=reason, overlaps_best=overlaps)
+    if extra and first.total:
+        costs += f" ({extra / first.total:.0%})" if extra >= first.total / 100 else " (under 1%)"
+    doubt = _doubt(offer, first, extra) if extra else None
+    reason = f"{costs}, but {doubt}, so the order is unclear" if doubt else costs
+    return replace(offer, verdict=OfferVerdict.LOST, reason=reason, overlaps_best=bool(doubt))
+
+
+def _doubt(offer: Offer, first: Offer, extra: float) -> str | None:
+    """Say why the measurements do not show that the offer is the dearer one, if they do not."""
+    if offer.product is first.product:  # Bought or rented, its units move together.
+        ends = [(offer.low, first.low), (offer.high, first.high)]
+    elif first.low and not first.high:
+        return "the ranges overlap"
+    else:
+        ends = [(offer.low or offer.cost, first.high or first.cost)]
+    if any(ours and theirs and (ours.total or 0) <= (theirs.total or 0) for ours, theirs in ends):
+        return "the ranges overlap"
+    bills = [own.cost.electricity or 0 for own in (offer, first) if own.cost]
+    return "a power reading may be off by more" if extra < _POWER_ERROR * min(bills) else None

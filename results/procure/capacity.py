@@ -22,8 +22,9 @@ def with_capacities(found: Sequence[Configuration]) -> list[Configuration]:
 
     Within a capacity's limit, none then serves more than it. At a looser limit, one may.
     """
-    clean = (c for c in found if c.capacity_limit_ms and c.speed and not c.is_shared)
-    measured = groups_by(clean, lambda config: config.family)
+    clean = [c for c in found if c.capacity_limit_ms and c.speed and not c.is_shared]
+    found = [_unless_refuted(config, clean) for config in found]
+    measured = groups_by((c for c in clean if any(c is own for own in found)), lambda c: c.family)
     found = [replace(c, capacities=tuple(measured.get(c.family, ()))) for c in found]
     factors: dict[Hashable, float] = {}
     for config in found:
@@ -42,6 +43,24 @@ def with_capacities(found: Sequence[Configuration]) -> list[Configuration]:
         return replace(config, speed=config.speed.slower_by(factor), correction=factor)
 
     return list(map(corrected, found))
+
+
+def _unless_refuted(config: Configuration, clean: Sequence[Configuration]) -> Configuration:
+    """Leave out a capacity if a later search found clearly less, though its limit was looser."""
+    if not (config.speed and (limit_ms := config.capacity_limit_ms)) or config.serves_nothing:
+        return config
+    for other in clean:
+        looser_ms = other.capacity_limit_ms or 0
+        later = other.row["started_at"] > config.row["started_at"] and looser_ms > limit_ms
+        if later and other.family == config.family and _rate_at(other, 0) < _rate_at(config, 1):
+            why = f"a later search found a lower capacity, even within {looser_ms:g} ms"
+            return replace(config, speed=None, left_out=why)
+    return config
+
+
+def _rate_at(config: Configuration, end: int) -> float:
+    """Return the rate at the fast (0) or the slow (1) end of its interval."""
+    return config.speed.rate / (config.spread or (1, 1))[end] if config.speed else 0
 
 
 def exceeded_limit_ms(config: Configuration, part: Demand, headroom: float) -> float | None:

@@ -36,24 +36,29 @@ def break_evens(leader: Bill, rival: Bill, gap: float, load: Load) -> list[str]:
     A host that has no price is taken to cost the same for both, and so is a unit's unknown power.
     """
     found, hours = [], load.years * HOURS_A_YEAR
+
+    def over(amount: float, unit: str = "") -> str:
+        digits = ",.0f" if amount >= 100 else ".2f" if amount >= 0.1 else ".2g"
+        return f"over {amount:{digits}}{unit}" if amount else "anything"
+
     if (hosts := leader.unpriced_hosts - rival.unpriced_hosts) > 0:
-        found.append(f"a host costs over {gap / hosts:,.0f} (--host-price)")
+        found.append(f"a host costs {over(gap / hosts)} (--host-price)")
     if load.electricity and (hosts := leader.unmetered_hosts - rival.unmetered_hosts) > 0:
         watts = 1000 * gap / (hosts * hours * load.electricity)
-        found.append(f"a host draws over {watts:,.0f} W (--host-watts)")
+        found.append(f"a host draws {over(watts, ' W')} (--host-watts)")
     if load.electricity is None and leader.way == Payment.BUY:
         ours = leader.cost.watts
         theirs = 0 if rival.way == Payment.RENT else rival.cost.watts
         if ours is not None and theirs is not None:
             if ours > theirs:
                 price = 1000 * gap / ((ours - theirs) * hours)
-                found.append(f"a kWh costs over {price:,.2f} (--electricity)")
+                found.append(f"a kWh costs {over(price)} (--electricity)")
             elif leader.unmetered_hosts > rival.unmetered_hosts:
-                found.append(f"electricity adds over {gap:,.0f} (--electricity, --host-watts)")
+                found.append(f"electricity adds {over(gap)} (--electricity, --host-watts)")
         elif (
             rival.way == Payment.RENT
             or leader.cost.units > rival.cost.units
             or leader.unmetered_hosts > rival.unmetered_hosts
         ):
-            found.append(f"electricity adds over {gap:,.0f} (--electricity)")
+            found.append(f"electricity adds {over(gap)} (--electricity)")
     return found

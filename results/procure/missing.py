@@ -68,6 +68,7 @@ def _missing_runs(offer: Offer, load: Load, rows: Sequence[Row]) -> Iterator[Mis
         if limit_ms and not (serving and len(serving.chosen) > 1):
             yield from _searches(tried, doubted, serving, limit_ms)
             doubted = [o for o in doubted if o.lacks_p99 or o.chosen[0].row["concurrency"]]
+            doubted += _outrun(tried) if demand.sources else []
         elif serving or not (doubted or any(option.serves for option in tried)):
             yield from _at_other_batches(tried, serving)
         yield from map(_again, doubted)
@@ -131,6 +132,19 @@ def _searches(
     lacking = (c for c in promising if not (c.row["concurrency"] or was_searched(c, limit_ms)))
     for family in grouped(lacking, lambda config: config.family):
         yield _search(family[-1].row, limit_ms)
+
+
+def _outrun(tried: Sequence[Allocation]) -> list[Allocation]:
+    """List the capacities that one steady source exceeds. Only its batches' times can size that."""
+    if any(option.serves for option in tried):
+        return []
+    timed = {option.chosen[0].family for option in tried if option.speeds and not option.capacity}
+    return [
+        option
+        for option in tried
+        if (held := option.capacity) and option.speeds and not held.serves_nothing
+        if option.is_expected_to_serve(1) and held.family not in timed
+    ]
 
 
 def _search(row: Row, limit_ms: float) -> MissingRun:

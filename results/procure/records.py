@@ -11,7 +11,7 @@ from results.procure.assessment import Configuration, PowerSource, unproven
 from results.procure.capacity import was_searched
 from results.procure.costs import Payment, unit_power
 from results.procure.load import Demand, Load, product_name
-from results.procure.paced import copies_ms
+from results.procure.paced import ROUNDING, copies_ms
 from results.procure.placement import leans_on_the_gpu
 from results.procure.simulation import frame_p99_ms, is_pipeline, latencies
 from results.procure.sizing import Allocation, BindingLimit
@@ -358,9 +358,10 @@ def _allocation_caveats(offer: Offer, allocation: Allocation) -> Iterator[str]:
 
 def _evidence_caveats(offer: Offer, allocation: Allocation) -> Iterator[str]:
     [demand], held = allocation.demands, allocation.capacity
-    if held and allocation.count > 1 and not was_searched(held, demand.p99_ms or math.inf):
-        if not held.is_unsettled:
-            yield f"a limit above its capacity's {held.capacity_limit_ms:g} ms might save units"
+    asked_ms = demand.p99_ms or math.inf
+    if held and allocation.count > 1 and not was_searched(held, asked_ms):
+        if (held_ms := held.capacity_limit_ms or math.inf) * ROUNDING < asked_ms:
+            yield f"{demand.model} was held to {held_ms:g} ms, and a looser limit might save units"
     elif not allocation.is_measured:
         own = next(options for options in offer.tried if options[0].demands == (demand,))
         held_by = (o.units for o in own if o.capacity and o.serves and o.is_measured)
@@ -392,6 +393,8 @@ def _configuration_caveats(chosen: Configuration) -> Iterator[str]:
         yield f"the size of {model}'s inputs is unknown"
     if row["family"] == "jetson" and not row["power_mode"]:
         yield "the power mode is unknown"
+    if chosen.capacity_limit_ms and chosen.is_sustained and not chosen.is_shared:
+        return  # A settled capacity includes what heat and the power limit take.
     for what in filter(None, map(disturbance, chosen.rows)):
         yield f"the device was {what} while {model} was timed"
     if (row["drift_pct"] or 0) > _DRIFT_PCT:

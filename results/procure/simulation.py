@@ -48,7 +48,7 @@ def meets_limits(work: Work) -> bool:
 
 
 def _shares_of_limits(work: Work, requests: int) -> Iterator[float]:
-    for (demand, _), latency in zip(work, latencies(work, requests), strict=True):
+    for (demand, _), latency in zip(work, _latencies(work, requests), strict=True):
         if limit := demand.p99_ms if is_pipeline(work) else demand.limit_ms:
             yield latency.total_ms / limit
     if is_pipeline(work):
@@ -63,9 +63,13 @@ def highest(holds: Callable[[float], bool], low: float, high: float) -> float:
     return low
 
 
-@lru_cache(maxsize=4096)
-def latencies(work: Work, requests: int = _REQUESTS) -> tuple[Latency, ...]:
+def latencies(work: Work) -> tuple[Latency, ...]:
     """Return each model's p99. The same work always gives the same answer."""
+    return _latencies(work, _REQUESTS)
+
+
+@lru_cache(maxsize=4096)
+def _latencies(work: Work, requests: int) -> tuple[Latency, ...]:
     if utilization(work) >= 1:
         return tuple(Latency(math.inf, speed.tail_ms) for _, speed in work)
     if is_pipeline(work):
@@ -74,7 +78,7 @@ def latencies(work: Work, requests: int = _REQUESTS) -> tuple[Latency, ...]:
         found = {
             pair: latency
             for own in by_device
-            for pair, latency in zip(own, latencies(tuple(own), requests), strict=True)
+            for pair, latency in zip(own, _latencies(tuple(own), requests), strict=True)
         }
         return tuple(found[pair] for pair in work)
     if _busy_at_most(work) < _IDLE and sum(bool(demand.sources) for demand, _ in work) < 2:
@@ -83,9 +87,9 @@ def latencies(work: Work, requests: int = _REQUESTS) -> tuple[Latency, ...]:
     return _p99s(work, arrivals, serve(arrivals, [speed for _, speed in work]), counted)
 
 
-def frame_p99_ms(work: Work, requests: int = _REQUESTS) -> float:
+def frame_p99_ms(work: Work, requests: int | None = None) -> float:
     """Return a pipeline's p99, from a frame's arrival to its last result."""
-    return _pipeline(work, requests)[0] if utilization(work) < 1 else math.inf
+    return _pipeline(work, requests or _REQUESTS)[0] if utilization(work) < 1 else math.inf
 
 
 @lru_cache(maxsize=4096)

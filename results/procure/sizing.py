@@ -16,7 +16,7 @@ from functools import cached_property
 from inventory import ONE_MODULE
 from results.errors import InputError
 from results.procure.assessment import Configuration, has_result
-from results.procure.capacity import exceeded_limit_ms
+from results.procure.capacity import exceeded_limit_ms, was_searched
 from results.procure.load import Demand, Terms
 from results.procure.paced import ROUNDING, PacedRun
 from results.procure.placement import Place, placements
@@ -120,8 +120,17 @@ class Allocation:
         if self.serves or config.has_failed:
             return False
         if config.speed:
-            return self.lacks_p99 or config.is_shared or bool(self.capacity)
+            return self.lacks_p99 or config.is_shared or bool(self.capacity) or self._was_slowed
         return config.was_lost or all(map(has_result, config.rows))
+
+    @property
+    def _was_slowed(self) -> bool:
+        """Whether it would serve, had a capacity at another limit not raised its times."""
+        [config], limit_ms = self.chosen, self.demands[0].p99_ms
+        if config.correction == 1 or not limit_ms or was_searched(config, limit_ms):
+            return False
+        as_timed = replace(config, speed=self.speeds[0].slower_by(1 / config.correction))
+        return replace(self, chosen=(as_timed,)).serves
 
     @property
     def serves(self) -> bool:
@@ -181,10 +190,12 @@ class Allocation:
         if units is None:
             one = utilization(self.work(_MOST_UNITS))
             if self.capacity:
-                return f"one source alone is {one:.0%} of its capacity"
+                return f"one source alone is {one:.0%} of its capacity under random arrivals"
             return f"one source alone would keep it {one:.0%} busy"
         if failure := self.ruled_out(units):
             return f"no number of units is expected to serve it: under paced load, {failure}"
+        if len(self.chosen) == 1 and self._was_slowed:
+            return "its times meet the limit, but not once they are raised to match its capacity"
         if too_slow := self._too_slow():
             return too_slow
         if self.lacks_p99:

@@ -11,7 +11,6 @@ from rich.console import Console
 
 from results.output import Format, cell, emit, escaped, printable, say
 from results.procure.answer import Offer, OfferVerdict, SizedBy
-from results.procure.assessment import PowerSource
 from results.procure.costs import Payment
 from results.procure.load import Load
 from results.procure.missing import MissingRun
@@ -24,7 +23,7 @@ from results.procure.records import (
     offer_records,
 )
 from results.procure.sizing import BindingLimit
-from results.procure.summary import MISSING, basis, headline, money
+from results.procure.summary import MISSING, basis, bill, headline, money
 from results.schema import Row
 from results.tables import table
 
@@ -50,6 +49,8 @@ class Recommendation:
         if any(offer.allocations for offer in self.offers):
             return None
         message = "no measured device serves this load"
+        if any(offer.verdict == OfferVerdict.NOT_JUDGED for offer in self.offers):
+            message += ", as far as the rows tell"
         if any(offer.has_unchecked_rows for offer in self.offers):
             message += ". Some rows have no accuracy check; --allow-unchecked uses them"
         return message
@@ -161,7 +162,7 @@ def _details(console: Console, offer: Offer, load: Load, configurations: bool) -
     if listed and (frame_ms := listed[0].estimated_frame_p99_ms):
         lines.append(f"a frame's p99 is about {cell(frame_ms)} ms")
     if listed and listed[0].hardware_cost is not None:
-        lines.append(_bill(listed))
+        lines += [bill(offer, listed), f"priced by {listed[0].priced_by}"]
     lines += [f"note: {caveat}" for caveat in offer_caveats(offer)]
     left_out = sum(not option.speeds for options in offer.tried for option in options)
     if left_out and offer.allocations and not configurations:
@@ -193,15 +194,3 @@ def _serving(record: OfferRecord) -> Iterator[str]:
             f"p99 about {cell(record.estimated_p99_ms)} ms = {cell(record.wait_ms)} waiting + "
             f"{cell(record.service_ms)} to {work}"
         )
-
-
-def _bill(records: Sequence[OfferRecord]) -> str:
-    first = records[0]
-    bill = f"{money(first.hardware_cost)} to {first.way} ({first.priced_by})"
-    if first.electricity_cost is None:
-        return bill
-    sources = dict.fromkeys(record.watts_from for record in records)
-    unread = (PowerSource.GIVEN, PowerSource.LIMIT)
-    told = (str(source) if source in unread else f"read under {source}" for source in sources)
-    power = f"{first.watts:,.0f} W, {' and '.join(told)}"
-    return f"{bill} + {money(first.electricity_cost)} for electricity ({power})"

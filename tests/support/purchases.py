@@ -2,8 +2,24 @@
 
 import json
 
+import pytest
+
+from results.procure import simulation
 from tests.support.nights import write
 from tests.support.rows import row
+
+
+@pytest.fixture(autouse=True)
+def short_simulations(request, monkeypatch):
+    """Simulate a tenth as many requests, in the modules that import this to test other rules."""
+    if "full_simulations" not in request.fixturenames:
+        monkeypatch.setattr(simulation, "_REQUESTS", 3000)
+        monkeypatch.setattr(simulation, "_TRIAL_REQUESTS", 300)
+
+
+@pytest.fixture
+def full_simulations():
+    """Undo `short_simulations`, for a load whose p99 is close to its limit."""
 
 
 def timed(ms, batch=1, streams=1, idle_s=0, spread=1.01, **columns):

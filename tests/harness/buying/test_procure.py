@@ -7,7 +7,9 @@ import pytest
 
 from harness.campaign.campaign import validate
 from results.procure.load import product_name
+from tests.support.purchases import full_simulations as full_simulations
 from tests.support.purchases import on_jetson, paced, stock, timed, whole_module
+from tests.support.purchases import short_simulations as short_simulations
 
 DOCS = Path(__file__).parents[3] / "docs" / "buying.md"
 
@@ -45,6 +47,7 @@ def test_the_costs_of_a_card_and_of_a_board(ask):
     assert bought["total_cost"] == pytest.approx(15_000 + 550 * 26.28 * 0.2)
 
 
+@pytest.mark.usefixtures("full_simulations")
 def test_the_limit_decides_the_batch_and_the_units(ask):
     stock(timed(1), timed(4, 16))
     chosen = [ask(f"--rate 6000 --p99 {limit}")[0] for limit in ("1s", "4")]

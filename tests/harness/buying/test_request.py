@@ -9,6 +9,7 @@ import pytest
 
 from harness.buying.request import procure
 from results.errors import InputError, NothingToDo
+from tests.support.purchases import short_simulations as short_simulations
 from tests.support.purchases import stock, timed
 
 STORE = Path("trtfleet-store")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.purchases import on_jetson, paced, stock, timed
+from tests.support.purchases import short_simulations as short_simulations
 
 DEAR = {"device": "b/gpu0", "device_model": "Dear"}
 PRICES = "--rate 4000 --price Card=100 --price Dear=300"

@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from tests.support.purchases import capacity, paced, stock, timed
+from tests.support.purchases import short_simulations as short_simulations
 
 LOST = {"status": "failed", "fault": "lost", "reason": "the deadline passed"}
 
@@ -12,6 +13,10 @@ LOST = {"status": "failed", "fault": "lost", "reason": "the deadline passed"}
 @pytest.fixture
 def ask(cli):
     return lambda line: cli("procure", *shlex.split(line), "--format", "json").rows[0]
+
+
+def next_night(row):
+    return row | {"run_id": "run2", "started_at": timed(1, run=2)["started_at"]}
 
 
 def sized(offer):
@@ -100,9 +105,7 @@ def test_steady_sources_may_be_paced_beyond_a_capacity(ask):
     ],
 )
 def test_which_later_capacity_replaces_an_earlier_one(ask, later, units, basis):
-    stock(
-        capacity(1000, 20), later | {"run_id": "run2", "started_at": timed(1, run=2)["started_at"]}
-    )
+    stock(capacity(1000, 20), next_night(later))
     offer = ask("--rate 8000 --p99 20")
     assert sized(offer) == (units, basis)
     done = basis == "measured" or later["status"] == "inaccurate"
@@ -131,3 +134,94 @@ def test_servers_share_a_card_only_within_its_memory(ask, mb, units):
     memory = {"memory_gb": 8, "memory_mb": 100, "capacity_memory_mb": mb}
     stock(*(capacity(1000, 20, model=model, **memory) for model in "mn"))
     assert ask("--model m --model n --rate 10")["units"] == units
+
+
+@pytest.mark.parametrize(("rate", "at_10", "at_20"), [(500, None, 20), (950, 10, 10)])
+def test_a_later_lower_capacity_at_a_looser_limit_refutes_an_earlier_one(ask, rate, at_10, at_20):
+    stock(capacity(1000, 10), next_night(capacity(rate, 20)))
+    tight = ask("--rate 8000 --p99 10")
+    assert (tight["units"], ask("--rate 8000 --p99 20")["units"]) == (at_10, at_20)
+    assert ("--capacity 10ms" in (tight["to_measure"] or "")) == (at_10 is None)
+
+
+def test_times_that_were_raised_to_match_a_capacity_rule_no_limit_out(ask):
+    stock(timed(1), capacity(400, 20))
+    offer = ask(line := "--rate 10 --p99 1.5")
+    assert offer["verdict"] == "not judged" and "--capacity 1.5ms" in offer["to_measure"]
+    stock(next_night(capacity(0, 1.5)))
+    assert ask(line)["verdict"] == "cannot serve"
+
+
+def test_a_source_above_the_capacity_has_its_batches_timed(ask):
+    stock(capacity(20, 45, batch=2))
+    offer = ask(line := "--sources 4 --fps 30 --p99 45")
+    assert offer["verdict"] == "not judged" and "--batch-sizes 1,2" in offer["to_measure"]
+    stock(timed(20, run=2))
+    assert ask(line)["units"] == 4
+
+
+@pytest.mark.parametrize(
+    ("columns", "said"),
+    [
+        ({"conditions": "throttled"}, None),
+        ({"conditions": "throttled", "capacity_settled": False}, "throttled"),
+        ({"conditions": "shared"}, "shared"),
+    ],
+)
+def test_a_capacity_has_only_the_notes_that_apply(ask, columns, said):
+    stock(capacity(1000, 20, **columns))
+    notes = ask("--rate 8000 --p99 20 --host-watts 0")["caveats"]
+    assert said in notes and "looser" not in notes if said else notes is None
+
+
+@pytest.fixture
+def two_cards(cli):
+    """Card holds 1,000 requests/s at 500 W. Both were measured under one host's name."""
+
+    def answer(rate, watts, line):
+        fast = {"device_model": "Fast", "capacity_power_w": watts}
+        stock(capacity(1000, 10, capacity_power_w=500), next_night(capacity(rate, 10, **fast)))
+        return " ".join(cli("procure", "--p99", "10ms", *line.split()).out.split())
+
+    return answer
+
+
+def test_a_purchase_from_capacities_shows_its_arithmetic(two_cards):
+    prices = "--price Card=900 --price Fast=2000 --host-price 300 --devices-per-host 4"
+    said = two_cards(1250, 600, f"--rate 7000 {prices} --host-watts 0 --electricity 0.1 --spares 1")
+    assert "Measured: buy 10 x Card, 1 of them spare, for 21,726 in all." in said
+    assert "One Card holds 1,000 requests/s (900 to 1,100), and would be at 78% of that." in said
+    assert "One Fast holds 1,250 requests/s (1,125 to 1,375), and would be at 80%" in said
+    assert "Cost: 9,900 to buy, with 3 hosts, and 11,826 for electricity (4,500 W" in said
+
+
+@pytest.mark.parametrize(
+    ("watts", "line", "said"),
+    [
+        (500, "--electricity 0", "Measured: buy 2 x Fast, for 2,000"),
+        (500, "--electricity 0", "Runner-up: buy 2 x Card, which costs the same."),
+        (505, "", "Card costs the same so far, and wins if a kWh costs anything"),
+        (505, "--electricity 0.1", "close call: buy 2 x Card"),
+        (505, "--electricity 0.1", "26 more (under 1%), but a power reading may be off by more"),
+        (600, "--electricity 0.1", "Measured: buy 2 x Card"),
+    ],
+)
+def test_two_cards_that_need_as_many_units(two_cards, watts, line, said):
+    assert said in two_cards(1100, watts, f"--rate 1200 --price 1000 {line}")
+
+
+@pytest.mark.parametrize(
+    ("other", "close"),
+    [
+        ("--price Fast=1200", True),
+        ("--price Fast=1600", False),
+        ("--price-per-hour Card=0.04", False),  # Rented, Card is 5% dearer at any count.
+        ("--price-per-hour Card=0.04 --price Fast=1300", True),
+        ("--claimed-rate New=1000 --claimed-by them --price New=1100", True),
+    ],
+)
+def test_a_call_is_close_if_the_intervals_could_reverse_it(two_cards, other, close):
+    free = "--host-price 0 --electricity 0"
+    said = two_cards(1120, 500, f"--rate 8000 --price Card=1000 {free} {other}")
+    assert f"Measured{', but a close call' if close else ''}: buy 10 x Card" in said
+    assert ("the order is unclear" in said) == close

@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from tests.support.purchases import on_jetson, stock, timed, whole_module
+from tests.support.purchases import short_simulations as short_simulations
 
 CAMERAS = "--sources 8 --fps det=25 --fps cls=75"
 
