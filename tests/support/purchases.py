@@ -11,7 +11,7 @@ from tests.support.rows import row
 
 @pytest.fixture(autouse=True)
 def short_simulations(request, monkeypatch):
-    """Simulate a tenth as many requests, in the modules that import this to test other rules."""
+    """Simulate a tenth as many requests, in the modules that import this."""
     if "full_simulations" not in request.fixturenames:
         monkeypatch.setattr(simulation, "_REQUESTS", 3000)
         monkeypatch.setattr(simulation, "_TRIAL_REQUESTS", 300)
@@ -19,7 +19,7 @@ def short_simulations(request, monkeypatch):
 
 @pytest.fixture
 def full_simulations():
-    """Undo `short_simulations`, for a load whose p99 is close to its limit."""
+    """Undo `short_simulations`, for a test of the simulation, or of a p99 near its limit."""
 
 
 def timed(ms, batch=1, streams=1, idle_s=0, spread=1.01, **columns):

@@ -10,6 +10,8 @@ from results.procure.load import Demand, Terms
 from results.procure.server import Speed, utilization
 from results.procure.simulation import frame_p99_ms, latencies, meets_limits
 from results.procure.sizing import Allocation
+from tests.support.purchases import full_simulations as full_simulations
+from tests.support.purchases import short_simulations as short_simulations
 from tests.support.purchases import stock, timed
 from tests.support.queues import event_frame_p99, event_p99s, pipeline, served, workers_p99
 
@@ -25,10 +27,12 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
         served(0.7, 8, 10, 40, copies=0.6),
     ],
 )
+@pytest.mark.usefixtures("full_simulations")
 def test_the_estimate_is_that_of_the_workers_server(one):
     assert latencies((one,))[0].total_ms == pytest.approx(workers_p99(*one, 12_000), rel=0.1)
 
 
+@pytest.mark.usefixtures("full_simulations")
 def test_two_models_are_near_an_event_simulation():
     work = served(0.3, 1, 2, copies=0.5), served(0.3, 8, 30, copies=0.5)
     for estimate, p99 in zip(latencies(work), event_p99s(work, 20_000), strict=True):
@@ -36,10 +40,12 @@ def test_two_models_are_near_an_event_simulation():
 
 
 @pytest.mark.parametrize("work", [pipeline(0.4, 3, 4), pipeline(0.7, 1 / 5, 4, 5, True, 0.3)])
+@pytest.mark.usefixtures("full_simulations")
 def test_a_pipeline_is_near_an_event_simulation(work):
     assert frame_p99_ms(work) == pytest.approx(event_frame_p99(work), rel=0.1)
 
 
+@pytest.mark.usefixtures("full_simulations")
 def test_the_estimated_capacity_is_where_the_workers_server_reaches_the_limit():
     _, speed = served(1, 8, 10, copies=0.6)
     rows = [
@@ -63,6 +69,7 @@ def test_a_lone_source_never_waits():
     assert latencies((served(0.79, 1, 20, sources=1),))[0].total_ms == pytest.approx(20)
 
 
+@pytest.mark.usefixtures("full_simulations")
 def test_a_rare_model_waits_for_a_common_one():
     common, rare = latencies((served(0.7, 1, 10), served(1e-7, 1, 1)))
     assert rare.wait_ms == pytest.approx(common.wait_ms, rel=0.05)
@@ -82,6 +89,7 @@ def test_the_search_finds_what_counting_up_finds(sources, limit):
 
 
 @pytest.mark.parametrize(("run", "fewest", "most"), [("5af985", 6, 10), ("8fd838", 3, 4)])
+@pytest.mark.usefixtures("full_simulations")
 def test_the_h100_rows_need_few_cards(run, fewest, most):
     [offer] = procure(EXAMPLES / "h100-shapes", run=run, rate=20000, p99="2ms")
     assert fewest <= offer["units"] <= most
