@@ -17,6 +17,7 @@ Shape = Tuple[int, ...]
 # For a shape-tensor input, the entry holds its values.
 Shapes = Dict[str, Shape]
 
+LONGEST_LIMIT_MS = 10_000  # The highest p99 limit that a capacity search takes.
 MODEL_FILE = "model.onnx"
 ENGINE_FILE = "engine.plan"
 TENSORS_FILE = "tensors.npz"

@@ -9,13 +9,13 @@ import contextlib
 import re
 from datetime import datetime, time, timedelta
 
+from agents.worker.contract import LONGEST_LIMIT_MS
 from results.errors import InputError
 
 # Both libraries skip what they do not understand: 1,5GB would be 1 byte, and 1,5h 15 hours.
 # So they are given only numbers that are each followed by a unit.
 _NUMBER = r"[0-9]{1,15}(\.[0-9]+)?"
 _WITH_UNIT = rf"{_NUMBER}\s*[a-z]+\s*"
-_LONGEST_LIMIT_MS = 10_000
 
 
 def size_in_bytes(flag: str, text: str) -> int:
@@ -50,8 +50,8 @@ def limit_in_ms(text: str) -> float:
     if not found:
         raise ValueError(f"'{text}' is no time. Give the p99 limit with its unit, as in 20ms")
     ms = round(float(found[1]) * {"s": 1000, "ms": 1}.get(found[2], 0.001), 6)
-    if not 0 < ms <= _LONGEST_LIMIT_MS:
-        raise ValueError(f"a p99 limit has to be above 0, and {_LONGEST_LIMIT_MS // 1000}s at most")
+    if not 0 < ms <= LONGEST_LIMIT_MS:
+        raise ValueError(f"a p99 limit has to be above 0, and {LONGEST_LIMIT_MS // 1000}s at most")
     return ms
 
 

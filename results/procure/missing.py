@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from agents.worker.contract import LONGEST_LIMIT_MS
 from inventory.backends import backend_of
 from results.procure.answer import Offer, OfferVerdict
 from results.procure.assessment import PowerSource
-from results.procure.capacity import LONGEST_LIMIT_MS, was_searched
+from results.procure.capacity import was_searched
 from results.procure.costs import Payment, hardware_cost, payments, unit_power
 from results.procure.load import Demand, Load
 from results.procure.paced import POISSON, STAGGERED

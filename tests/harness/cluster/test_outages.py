@@ -1,6 +1,7 @@
 """After the submitter, an agent or the head is lost, each measurement has one row."""
 
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -14,7 +15,8 @@ def test_a_stopped_submitter_stops_its_workers_and_keeps_what_is_finished(trial,
     run = trial(5)  # One more than take turns, so that the last starts after the first has ended.
 
     def engines():
-        return len(list(run.agent.folder.glob("cache/memos/[!.]*")))
+        memos = each_still_there(run.agent.folder.glob("cache/memos/[!.]*"), Path.read_text)
+        return sum("engine_bytes" in memo for memo in memos)
 
     earlier, process = engines(), run.start()
     wait_until(lambda: engines() == earlier + 4)
