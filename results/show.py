@@ -14,7 +14,7 @@ from results.columns import COLUMNS, EXTRA_GROUPS, LATENCY, MEDIAN_WITH_INTERVAL
 from results.errors import NothingToDo
 from results.output import Format, Record, cell, emit, printable, say
 from results.rows import groups_by, split_notes
-from results.schema import MEASUREMENTS, Row
+from results.schema import Row
 from results.select import columns_of, mask, no_match
 from results.store import Store
 from results.streaming import print_csv, print_json
@@ -73,7 +73,7 @@ def show_store(
     if not chosen.num_rows:
         show_measurements([], output, details)
         raise no_match(stored, where, f"{store.path} has no rows yet")
-    blocks = store.in_blocks([*MEASUREMENTS.names, *newer], chosen)
+    blocks = store.in_blocks([*COLUMNS, *newer], chosen)
     if output in _STREAMED and not reproduce:
         _STREAMED[output](blocks)
     else:

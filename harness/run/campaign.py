@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import queue
 from collections.abc import Coroutine, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -182,8 +183,13 @@ def _run_to_end(dispatching: Coroutine[Any, Any, None]) -> None:
         task = loop.create_task(dispatching)
         try:
             ended = thread.submit(loop.run_until_complete, task)
-            while not wait([ended], timeout=0.2).done:  # A signal may wake another thread.
-                pass
+            # Ctrl-C can break a wait on a Condition, and a signal may wake another thread.
+            done = queue.SimpleQueue[object]()
+            ended.add_done_callback(done.put)
+            while True:
+                with contextlib.suppress(queue.Empty):
+                    done.get(timeout=0.2)
+                    break
             ended.result()
         except KeyboardInterrupt:
             loop.call_soon_threadsafe(task.cancel)

@@ -57,7 +57,7 @@ def test_a_service_of_an_older_release_or_a_former_host_name_is_stopped(state, w
         with pytest.raises(ClusterError, match="is running already"):
             Service(name).prepare()
         control.stop(control.running_agents(name) if name else control.running_heads(None))
-        assert not alive(process.pid)
+        wait_until(lambda: not alive(process.pid), 5)  # It lets go of its lock as it exits.
 
 
 def test_a_folder_that_is_held_from_out_of_sight_is_left_as_it_is():
