@@ -134,7 +134,7 @@ def _choose(job: Job, log: list[str]) -> Search:
         if outcome.case_errors:
             most = max(curve)
         known = {size: ms for c in tried for size, ms in c.curve.items()} if static else curve
-        opt = _best_batch(known, limit_ms, most)
+        opt = _to_tune_for(known, limit_ms, most)
         high = opt if static else _limit(known, limit_ms, opt, most)
         hopeless = min(map(sum, known.values())) > _BEST_GAIN * limit_ms
         if not tunes or hopeless or any(_is_as_good(c, opt, limit_ms) for c in tried):
@@ -229,6 +229,16 @@ def _best_batch(curve: Curve, limit_ms: float, most: int) -> int:
     promises = [_promise(curve, limit_ms, size) for size in sizes]
     enough = min(max(promises), _NEARLY * max(promises))
     return next(size for size, promise in zip(sizes, promises) if promise >= enough)
+
+
+def _to_tune_for(curve: Curve, limit_ms: float, most: int) -> int:
+    """Return the best batch, or a larger one that was timed and kept up with it.
+
+    An engine is fastest near the batch that it is tuned for, so such a batch has more to gain.
+    """
+    best = _best_batch(curve, limit_ms, most)
+    enough = _NEARLY * _promise(curve, limit_ms, best)
+    return max([best, *(size for size in curve if _promise(curve, limit_ms, size) > enough > 0)])
 
 
 def _limit(curve: Curve, limit_ms: float, batch: int, most: int) -> int:

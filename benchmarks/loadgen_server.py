@@ -73,6 +73,7 @@ def run_test(server: Server | None, rate: float, limit_ms: float, seconds: float
     settings.min_duration_ms, settings.min_query_count = int(1000 * seconds), 1000
     out.mkdir(parents=True, exist_ok=True)
     logs.log_output.outdir, logs.enable_trace = str(out), False
+    logs.log_mode = loadgen.LoggingMode.EndOfTestOnly
     system = SystemUnderTest(server, rate)
     sut = loadgen.ConstructFastSUT(system.issue, system.flush)
     library = loadgen.ConstructQSL(1, 1, lambda _: None, lambda _: None)

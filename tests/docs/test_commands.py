@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from docs.examples import cut_like, renewed
+from results.procure.estimate import estimated_capacity
+from results.store import Store, records
 from tests.support import manual, models
 from tests.support.commands import pick
 from tests.support.manual import EXAMPLES, PAGES, README, ROOT
@@ -178,6 +180,15 @@ def test_trtexecs_rows_stand_beside_ours_with_the_documented_ratios(cli, model, 
     near = [ratio for batch in ours if abs((ratio := ours[batch] / theirs[batch]) - 1) <= 0.01]
     assert (len(ours), len(near)) == (12, within)
     assert f"{min(near):.3f} to {max(near):.3f}" in page.read_text()
+
+
+@pytest.mark.parametrize("limit_ms", [1, 10])
+def test_the_estimate_from_the_h100s_ordinary_rows_is_near_its_measured_capacity(limit_ms):
+    rows = records(Store.open(ROOT / "examples" / "h100-capacity").measurements(None))
+    for searched in pick(rows, capacity_limit_ms=limit_ms):
+        ordinary = pick(rows, engine_hash=searched["engine_hash"], capacity_limit_ms=None)
+        estimate = estimated_capacity(ordinary, limit_ms, searched["capacity_streams"])
+        assert estimate == pytest.approx(searched["capacity_per_s"], rel=0.15)
 
 
 def test_the_h100s_warm_run_agrees_with_its_cold_one(cli):

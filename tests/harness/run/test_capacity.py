@@ -107,6 +107,11 @@ def test_a_model_that_mixes_its_requests_is_inaccurate_and_says_why(measured, tm
     assert (row["status"], "needs --batch-sizes 1" in row["notes"]) == ("inaccurate", True)
 
 
+def test_a_batch_that_keeps_up_on_an_untuned_engine_gets_its_own(measured):
+    measured(scripted(0.25, 0.0665), capacity="6ms", **UNCHECKED)
+    assert built(measured.steps)[:2] == [(1, 16, 32), (1, 32, 40)]
+
+
 def test_given_batch_sizes_are_a_ceiling(measured):
     [row] = measured(scripted(), capacity="100ms", batch_sizes=[1, 6], **UNCHECKED)
     assert (built(measured.steps)[-1][2], row["batch"]) == (6, 6)
