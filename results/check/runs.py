@@ -121,14 +121,20 @@ def check_run(store: Store, options: CheckOptions) -> CheckResult:
 def check_with_merged(scope: CheckScope, runs: Sequence[Row], merged: Sequence[str]) -> CheckResult:
     """Judge the last of `runs` and the `merged` runs, and return the gravest result.
 
-    What was just merged must not pass on the strength of a run that began after it.
+    What was just merged must not pass on the strength of a run that began after it. Nor does
+    a campaign's first run fail that one, only for having no history.
     """
     results = [
         check_last_run(scope, scope.runs_up_to(run_id))
         for run_id in merged
         if any(map(scope.is_candidate, scope.rows(run_id)))
     ]
+    results = [r for r in results if not all(map(_is_new, r.findings))]
     return max([*results, check_last_run(scope, runs)], key=lambda r: r.outcome.exit_status)
+
+
+def _is_new(finding: Finding) -> bool:
+    return finding.reason is Reason.NO_HISTORY
 
 
 def _refuse_unplanned_run(store: Store) -> None:

@@ -1,17 +1,39 @@
-"""Remember which runs the latest merges of exported folders brought, so that `check` judges them.
+"""Remember which runs the latest merges brought, so that `check` judges them.
 
-Runs are in the order of their starts. A folder that comes back late, or from a board whose clock
-is behind, is therefore not the latest run.
+Runs are in the order of their starts. One that comes back late, from another site, or from a board
+whose clock is behind, is therefore not the latest run.
 """
 
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Collection
 
-from results.store.store import Store
+from results.store.store import BaseStore, Store
 
 _MARK = ".merged"
+
+
+def merge_store(target: BaseStore, source: BaseStore) -> tuple[int, list[str]]:
+    """Merge a store. Return its new measurements' count, and each campaign's last run with any.
+
+    The nights before that one are its history.
+    """
+    if not isinstance(target, Store):
+        return target.merge(source), []
+    before = _measured(target)
+    count = target.merge(source)
+    grown = _measured(target) - before
+    last = {run["campaign"]: run["run_id"] for run in target.runs() if run["run_id"] in grown}
+    return count, list(last.values())
+
+
+def _measured(store: Store) -> Counter[str]:
+    """Count each run's rows. Imports are left out, as they have no order in time."""
+    table = store.tables["measurements"].scan(None, ["run_id", "imported_from"])
+    counts = table["run_id"].filter(table["imported_from"].is_null()).value_counts()
+    return Counter({run["values"]: run["counts"] for run in counts.to_pylist()})
 
 
 def note_merged(store: Store, run_ids: Collection[str]) -> list[str]:
