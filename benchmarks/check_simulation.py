@@ -6,9 +6,10 @@ The product's own code judges night after night, from the second on, and nothing
 There are 500 unchanged series. Beside them, 20 drift by 0.03% a night, and four of another 40 are
 5% slower for one night: two on their cached engine, and two with a retrained model.
 
-Any model may be retrained on any night, and builds differ by 1%. The noise of one engine is 1%
-too. A quarter of its variance is a Gaussian day effect, which rechecks share with the first
-measurement; the rest is Student's t with 3 degrees of freedom. Exits 1 if a target is missed.
+Any model may be retrained on any night. Builds differ by 1%, unless one reuses the timings of
+another, as a retrained model's does by default. The noise of one engine is 1% too. A quarter of its
+variance is a Gaussian day effect, which rechecks share with the first measurement; the rest is
+Student's t with 3 degrees of freedom. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -76,6 +77,11 @@ class Fleet:
             for one, median, high in zip(series, medians.tolist(), highs.tolist(), strict=True)
         ]
 
+    def timings_on(self, nights):
+        """Timings that began on a night that is not read are new on the next one that is."""
+        begun = np.cumsum(self.timings == NEW_TIMINGS, axis=1)[:, nights]
+        return np.where(np.diff(begun, prepend=0) > 0, NEW_TIMINGS, self.timings[:, nights])
+
     def history(self, night):
         nights = range(night)
         read = sorted({*earliest(nights), *sampled(nights), *nights[-rules.HISTORY_NIGHTS :]})
@@ -87,7 +93,7 @@ class Fleet:
             values={metric.column: unknown for metric in rules.METRICS} | {"median_ms": past},
             held={condition.column: never for condition in rules.CONDITIONS},
             engine=engine,
-            kernels=kernels_of(engine, self.timings[:, [*read, night]]),
+            kernels=kernels_of(engine, self.timings_on([*read, night])),
             backend=never.astype(int),
             backends=["tensorrt"],
             measured=~never,
@@ -133,7 +139,7 @@ class Fleet:
             self.past[one, night] = np.median([repeat["median_ms"] for repeat in repeats])
             if rules.are_rebuilds(rows[one], repeats):
                 self.engines[one, night] = next(self.numbers)
-                self.timings[one, night] = NEW_TIMINGS
+                self.timings[one, night : night + 2] = NEW_TIMINGS  # Tomorrow's are of one build.
         self.build(rebuilt)  # A rebuild takes the doubted engine out of the cache.
         return plain, findings
 
@@ -187,7 +193,10 @@ def main():
     parser.add_argument("--retrained-every", type=float, default=30, help="nights, on average")
     parser.add_argument("--shared-day", action="store_true", help="one day effect for all series")
     parser.add_argument(
-        "--timing-cache", action="store_true", help="retrained with the same kernels"
+        "--timing-cache",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="a retrained model keeps its kernels",
     )
     return int(not simulate(parser.parse_args()))
 

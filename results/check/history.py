@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
+from operator import methodcaller
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agents.worker.contract import Fault, Status
+from agents.worker.contract import Fault, Status, TimingCache
 from results.check import lineage, rules
 from results.check.builds import Counts, Mask, Numbers
 from results.check.lineage import NEVER, Accepted, Kin, Lineage, Link, Track
@@ -163,6 +165,11 @@ def _arranged(
         usable = rules.bears_on(metric, paced, paced_now)
         values[metric.column] = np.where(usable, values[metric.column], np.nan)
     cache = np.column_stack([cache, np.array([row.get("timing_cache") for row in rows], object)])
+    if (cache == TimingCache.REUSED).any():
+        retimed = _retimed(store, earlier, hashes)
+        for words, found in zip(cache, lineages, strict=True):
+            ids = {link.track.row["series_id"] for link in found.links}
+            _begin_timings(words, used, [time for name in ids for time in retimed.get(name, ())])
     backends = table["backend"].unique()
     backend = np.where(_worked(table), pc.index_in(table["backend"], backends).to_numpy(), -1)
     outdated = np.zeros(cells.shape, bool)
@@ -213,6 +220,28 @@ def kernels_of(engine: Counts, cache: np.ndarray) -> Counts:
     began = np.maximum.accumulate(began, axis=1)
     first = np.where(began < 0, engine.max(initial=0) + 1, np.take_along_axis(engine, began, 1))
     return np.where(np.logical_or.reduce([cache == word for word in OLD_TIMINGS]), first, engine)
+
+
+def _retimed(store: Store, earlier: list[str], known: pa.Array) -> dict[str, list[int]]:
+    """Return when each series' kernels were timed anew, for an engine that is not a `known` one.
+
+    That was in a recheck, or on a night that was not read. Unseen, its luck would pass for a drift.
+    """
+    times, found = {run: time for time, run in enumerate(earlier)}, defaultdict(list)
+    columns = ["run_id", "series_id", "engine_hash", "timing_cache"]
+    for name, word in (("measurements", TimingCache.NEW), ("rechecks", TimingCache.NONE)):
+        unseen = (pc.field("timing_cache") == word) & ~pc.field("engine_hash").isin(known)
+        table = store.tables[name].scan(earlier, columns, True, methodcaller("filter", unseen))
+        for row in table.select(columns[:2]).to_pylist():
+            found[row["series_id"]].append(times[row["run_id"]])
+    return found
+
+
+def _begin_timings(cache: np.ndarray, times: Counts, retimed: list[int]) -> None:
+    """Mark as new the first night of a series that used the host's timings after each `retimed`."""
+    nights = np.flatnonzero((cache == TimingCache.NEW) | (cache == TimingCache.REUSED))
+    after = np.searchsorted(np.append(times, np.inf)[nights], retimed, "right")
+    cache[nights[after[after < len(nights)]]] = NEW_TIMINGS
 
 
 def _read_nights(

@@ -31,6 +31,7 @@ _DRIFT_PENALTY = 4
 _NIGHTS_OF_AN_IMPROVEMENT = 3
 _NIGHTS_OF_AN_END = 10
 _LATER_DEVIATIONS = 1.5
+_MOST_LUCKY_NIGHTS = 5
 
 # Testing the latest value.
 # A series is a suspect below this p-value, which is not corrected for the number of series.
@@ -203,6 +204,22 @@ def _is_first_luck(
     return known & mostly_first & (size < builds.first_luck * np.sqrt(variance))
 
 
+def _is_fast_start(
+    nights: Numbers, rise: ChangePoints, size: Numbers, noise: Noise, alpha: float
+) -> Mask:
+    """Find the rises that are only the end of a few nights that were fast by chance.
+
+    Nothing measures those nights again, so their outliers would raise a doubt on every later one.
+    """
+    low, variance = _level(nights, rise.before, noise, None)
+    count, fast = rise.before.sum(axis=1), nights < (low + size / 2)[:, None]
+    first_was_fast = fast[np.arange(len(nights)), np.isfinite(nights).argmax(axis=1)]
+    dipped = ~first_was_fast & ((fast & rise.before).sum(axis=1) < _NIGHTS_OF_AN_IMPROVEMENT)
+    by_chance = _p_value(size / np.sqrt(variance), _median_tails(count), noise) > alpha
+    known = rise.after.sum(axis=1) >= _NIGHTS_OF_AN_END
+    return ~rise.is_drift & (count <= _MOST_LUCKY_NIGHTS) & (dipped | known & by_chance)
+
+
 def _size_and_p_value(
     nights: Numbers, rise: ChangePoints, noise: Noise, builds: Builds | None
 ) -> tuple[Numbers, Numbers]:
@@ -299,10 +316,11 @@ def compare_with_baseline(
     with_luck = Noise(np.sqrt(without_step.scale**2 + luck), without_step.freedom)
     proven = repeated & _one_night_sufficed(size, rise, with_luck, alpha, outdated)
     lasting = proven | repeated & ((rise_p < _SUSPECT_P) | (size > _ALWAYS_LASTING))
-    if builds and pinned is None:
-        lasting &= (size > np.log(ALWAYS_SUSPECT)) | ~_is_first_luck(
-            nights, rise, size, noise, builds
-        )
+    if pinned is None:
+        lucky = _is_fast_start(nights, rise, size, noise, alpha)
+        if builds:
+            lucky |= _is_first_luck(nights, rise, size, noise, builds)
+        lasting &= (size > np.log(ALWAYS_SUSPECT)) | ~lucky
     noise = Noise(
         np.where(proven, without_step.scale, noise.scale),
         np.where(proven, without_step.freedom, noise.freedom),

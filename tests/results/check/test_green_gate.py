@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import harness
-from results.check.history import kernels_of
+from results.check.history import kernels_of, read_history
 from results.check.runs import accept_run
 from results.statistics import Allowance
 from tests.results.check.test_lineage import night
@@ -204,3 +204,22 @@ def test_the_luck_of_a_first_build_is_allowed_for_once_among_all_series(first, b
     write(*(row | file for row, file in zip(rows, files, strict=True)), *others)
     [found] = (found for found in judged()[1] if found["model"] == "m")
     assert found["baseline"] == pytest.approx(baseline, abs=0.005)
+
+
+@pytest.mark.parametrize("where", ["unread night", "unread recheck", "nowhere"])
+def test_timings_that_began_out_of_sight_are_another_build(short_window, where):
+    rows = [
+        row | {"engine_hash": str(run), "timing_cache": "reused" if run else "new"}
+        for run, row in enumerate(nights([1] * 30))
+    ]
+    if where == "unread night":
+        rows[8]["timing_cache"] = "new"
+    store = write(*rows)
+    if where == "unread recheck":
+        rebuilt = rows[8] | {"engine_hash": "rebuilt", "timing_cache": "none"}
+        store.append("rechecks", rebuilt["run_id"], [rebuilt])
+    earlier = [row["run_id"] for row in rows[:-1]]
+    latest = store.table(None, "run30").to_pylist()
+    [kernels] = read_history(store, latest, earlier, earlier[:3]).kernels
+    assert len(set(kernels[:3])) == len(set(kernels[3:])) == 1
+    assert (kernels[0] == kernels[-1]) == (where == "nowhere")

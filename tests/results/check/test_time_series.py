@@ -104,3 +104,23 @@ def test_a_drift_is_found_and_dated():
 def test_histories(levels, start):
     found = judge(np.log(levels) + quiet(1, len(levels)))
     assert (found.start[0] if found.regressed[0] else None) == start
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "series", "is_baseline"),
+    [
+        ([0, -0.05, -0.05], 5, 500, False),  # A gain needs three nights.
+        ([0, -0.05, -0.05, -0.05], 5, 500, True),
+        ([-0.08], 5, 500, True),
+        ([-0.08], 20, 500, False),  # Some first night of so many series is that fast.
+        ([-0.08], 20, 12, True),
+        ([-0.15], 20, 500, True),
+        ([-0.05] * 6, 20, 500, True),
+    ],
+)
+def test_a_few_fast_first_nights_are_a_baseline_unless_chance_explains_them(
+    first, later, series, is_baseline
+):
+    nights = quiet(series, len(first) + later, 0.007)
+    nights[0] = first + [0.004 * (-1) ** night for night in range(later)]
+    assert judge(nights).baseline[0] == pytest.approx(first[-1] * is_baseline, abs=0.005)
