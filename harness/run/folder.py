@@ -38,7 +38,7 @@ from inventory.devices import Host
 from results.errors import InputError
 from results.schema import Row
 from results.store import Store, open_anywhere, records
-from results.store.merged import note_merged
+from results.store.merged import merge_store, note_merged
 from results.store.store import BaseStore
 
 log = logging.getLogger("trtfleet")
@@ -225,7 +225,9 @@ def merge_into(store: str, sources: Sequence[str]) -> Iterator[tuple[str, int]]:
     hosts, added_to = list[Arrived](), set[str]()
     for source in opened:
         if isinstance(source, BaseStore):
-            yield str(source.storage), target.merge(source)
+            count, last_runs = merge_store(target, source)
+            added_to.update(last_runs)
+            yield str(source.storage), count
         elif isinstance(source, Arrived):
             hosts.append(source)
         else:

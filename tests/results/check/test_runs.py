@@ -69,3 +69,22 @@ def test_accepting_is_silent_and_returns_what_it_did(capsys):
     assert capsys.readouterr() == ("", "")
     with pytest.raises(NothingToDo):
         accept_run(STORE, "latest", where="model=other")
+
+
+@pytest.mark.parametrize(("levels", "status"), [([1, 1, 1, 2], 3), ([1, 1, 2, 1], 0), ([1], 0)])
+@pytest.mark.parametrize("gathered", [False, True])
+def test_a_merged_stores_last_night_is_judged_behind_a_later_run(cli, levels, status, gathered):
+    write(*nights(levels, model="theirs", campaign="site"), path="site")
+    write(*nights([1] * 3, 5), path="site" if gathered else STORE)
+    for _ in range(2):
+        assert cli("merge", "site").status == 0
+        assert cli("check").status == status
+    write(measured(1, 8))
+    assert cli("check").status == 0
+
+
+def test_a_merged_run_of_the_same_campaign_is_judged_behind_a_later_one(cli):
+    write(*nights([1] * 3), measured(1, 5))
+    write(measured(2, 4), path="late")
+    cli("merge", "late")
+    assert cli("check").status == 3
