@@ -111,11 +111,13 @@ class Offer:
         return None if self.must_share(demand) else demand.p99_ms
 
     def has_no_use_for(self, option: Allocation, options: Sequence[Allocation]) -> bool:
-        """Tell whether it is a capacity row whose question a model's other rows have answered."""
-        if not (config := option.capacity):
+        """Tell whether a model's other rows have answered all that a good row of it could."""
+        [config], [demand] = option.chosen, option.demands
+        if limit_ms := self.search_limit_ms(demand):
+            # Steady sources may exceed a capacity, so their ordinary rows still count.
+            return bool(option.capacity or not demand.sources) and was_searched(config, limit_ms)
+        if not option.capacity:
             return False
-        if limit_ms := self.search_limit_ms(option.demands[0]):
-            return was_searched(config, limit_ms)
         timed = (other.chosen[0] for other in options if other.speeds and not other.capacity)
         return any(other.family == config.family for other in timed)
 

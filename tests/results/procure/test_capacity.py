@@ -68,6 +68,22 @@ def test_a_capacity_overrules_a_rosier_estimate(ask, load, other, units, basis):
     assert sized(ask(load)) == (units, basis)
 
 
+@pytest.mark.parametrize(
+    ("limit", "other", "doubted"),
+    [
+        (20, {"conditions": "shared"}, False),
+        (20, {"conditions": "shared", "precision": "int8"}, True),
+        (40, {"conditions": "shared"}, True),
+    ],
+)
+def test_a_shared_row_casts_no_doubt_on_a_capacity_that_bounds_it(ask, limit, other, doubted):
+    stock(timed(5, **other), capacity(400, 20, run=2))
+    offer = ask(f"--rate 3200 --p99 {limit}")
+    assert sized(offer) == (10, "measured")
+    assert ("might need fewer units" in (offer["caveats"] or "")) == doubted
+    assert bool(offer["to_measure"]) == doubted
+
+
 def test_at_a_looser_limit_an_estimate_wins_only_by_what_the_limit_adds(ask):
     stock(timed(1), timed(4, 16), capacity(30, 2))
     offer = ask(line := "--rate 16000 --p99 100")
