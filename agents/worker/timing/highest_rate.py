@@ -18,6 +18,7 @@ _FIRST_TRY = 0.85  # Of the throughput in full batches.
 _LIGHTEST = 0.005  # Of the time. So few requests hardly ever meet, so a lighter load is no better.
 _COARSE = 1.04  # The search ends on a bracket this wide. A further stream has to gain as much.
 _STEP, _LONGEST_STRIDE = 1.015, 4
+_LONGEST_DROP = 1.13  # After a rate that did not hold, so that a spell of noise costs little.
 _LEAST_WINDOWS, _HELD_WINDOWS = 18, 5
 _LEVEL_C, _LEVEL_POWER = 1.0, 0.04
 _RISE_WINDOWS = 12  # A sensor reads whole degrees, so a slow rise takes this long to show.
@@ -91,7 +92,7 @@ def highest_rate(bench: Bench, limit_ms: float, warming_s: float = 0) -> Highest
             low = min([rate, *failed, *worked_out]) / _STEP
             high = max([rate, *passed, *worked_out]) * _STEP
             return HighestRate(rate, low, high, streams, held, settled)
-        rate, step = rate / step, step**2
+        rate, step = rate / step, min(step**2, _LONGEST_DROP)
     return HighestRate(0, 0, best, streams, (), settled)
 
 

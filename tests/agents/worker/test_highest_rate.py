@@ -1,5 +1,6 @@
 """The search for the highest rate, on made-up devices."""
 
+import itertools
 import math
 
 import numpy as np
@@ -79,6 +80,13 @@ def test_the_interval_spans_a_spell_in_which_the_host_was_slower():
 
 
 @pytest.mark.usefixtures("many_requests")
+def test_stalls_while_a_rate_is_held_lower_it_by_small_steps():
+    bench = MadeUpBench({8: 1}, heat=lambda s: (60, 50 if 24 <= s < 32 else 1), requests=200)
+    highest_rate(bench, 10)
+    rates = [rate for _, rate in bench.offered[25:]]
+    assert 1.1 < max(before / after for before, after in itertools.pairwise(rates)) < 1.14
+
+
 def test_a_device_that_never_stops_warming_is_not_called_settled():
     bench = MadeUpBench({8: 1}, heat=lambda seconds: (seconds // 5, 1), requests=10)
     assert highest_rate(bench, 10).settled is False
