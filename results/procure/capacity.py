@@ -7,12 +7,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from agents.worker.bisection import highest
 from agents.worker.contract import LONGEST_LIMIT_MS
 from results.procure.assessment import Configuration
 from results.procure.load import Demand
 from results.procure.paced import ROUNDING
 from results.procure.server import Speed
-from results.procure.simulation import highest, meets_limits
+from results.procure.simulation import meets_limits
 from results.rows import groups_by
 
 

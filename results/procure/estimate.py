@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from agents.worker.bisection import highest
 from results.errors import InputError
 from results.procure.assessment import speed_of, steps_of
 from results.procure.load import Demand
 from results.procure.server import Speed
-from results.procure.simulation import highest, meets_limits
+from results.procure.simulation import meets_limits
 from results.rows import groups_by
 from results.schema import Row
 from results.settings import timing_of

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -53,14 +53,6 @@ def _shares_of_limits(work: Work, requests: int) -> Iterator[float]:
             yield latency.total_ms / limit
     if is_pipeline(work):
         yield frame_p99_ms(work, requests) / (work[0][0].frame_p99_ms or math.inf)
-
-
-def highest(holds: Callable[[float], bool], low: float, high: float) -> float:
-    """Return the highest value between the two that holds, to 0.5%. `low` is taken to hold."""
-    while high > 1.005 * low:
-        middle = math.sqrt(low * high)
-        low, high = (middle, high) if holds(middle) else (low, middle)
-    return low
 
 
 def latencies(work: Work) -> tuple[Latency, ...]:

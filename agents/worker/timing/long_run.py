@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import bisect
 import heapq
-import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Mapping, Sequence
 
 import numpy as np
 
+from agents.worker.bisection import highest
 from agents.worker.timing.paced import poisson_arrivals
 from agents.worker.timing.server import BatchTimes, after_lead_in
 
@@ -66,27 +66,20 @@ class Queue:
             return mean_ms([queue.latencies_ms(arrivals) for arrivals, _ in seen]) <= measured_ms
 
         measured_ms = mean_ms([latencies_ms for _, latencies_ms in seen])
-        return replace(self, slowed=_highest(is_faster, 1 / _MOST_SLOWED, _MOST_SLOWED, 1.002))
+        return replace(self, slowed=highest(is_faster, 1 / _MOST_SLOWED, _MOST_SLOWED, 1.002))
 
     def highest_rates(self, limit_ms: float, least: float, most: float) -> list[float]:
         """Return the highest rate within the limit, between the ends of its interval."""
         at_one_a_second = poisson_arrivals(_REQUESTS, 1, 0)
 
-        def highest(doubt: float, least: float, most: float) -> float:
+        def rate_with(doubt: float, least: float, most: float) -> float:
             queue = replace(self, slowed=self.slowed * doubt)
 
             def holds(rate: float) -> bool:
                 latencies_ms = queue.latencies_ms(at_one_a_second / rate)
                 return bool(np.percentile(latencies_ms, 99) <= limit_ms)
 
-            return _highest(holds, least, most, 1.015)
+            return highest(holds, least, most, 1.015)
 
-        rate = highest(1, least, most)
-        return [highest(_DOUBT, least, rate), rate, highest(1 / _DOUBT, rate, 2 * rate)]
-
-
-def _highest(passes: Callable[[float], bool], low: float, high: float, within: float) -> float:
-    while high > within * low:
-        middle = math.sqrt(low * high)
-        low, high = (middle, high) if passes(middle) else (low, middle)
-    return low
+        rate = rate_with(1, least, most)
+        return [rate_with(_DOUBT, least, rate), rate, rate_with(1 / _DOUBT, rate, 2 * rate)]
