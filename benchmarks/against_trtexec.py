@@ -8,7 +8,7 @@ interval. Our medians are also held against a run with nothing overlapped.
 --python PYTHON      the runtime that has trtexec's TensorRT
 --baseline CHECKOUT  the worker of an older trtfleet times the engine too
 --reproduce          last, trtexec builds and times the command of `show --reproduce`
---keep FOLDER        gets the store and trtexec's logs
+--keep FOLDER        gets the stores, the traces and trtexec's logs
 
 Set TRTFLEET_CACHE to keep the engine for the next time.
 """
@@ -83,7 +83,8 @@ def with_ray_up(campaign: Path, runtime: list[str], folder: Path, kept: Path) ->
             result = finish(cluster.head.start(*started, "--address", cluster.address))
             assert not result.status, result.err
         run = ("run", campaign, "--address", cluster.address, "--store", kept / "with-ray-up")
-        seconds, rows = timed(lambda: trtfleet(*run, env=cluster.head.env))
+        trace = ("--trace", kept / "with-ray-up.json")
+        seconds, rows = timed(lambda: trtfleet(*run, *trace, env=cluster.head.env))
         assert all(row["engine_cached"] and row["status"] == "ok" for row in rows)
         print(f"with Ray up: {seconds:.1f} s, {passes_of(rows)}", flush=True)
         return seconds
@@ -151,7 +152,8 @@ def main() -> int:
         campaign.write_text(json.dumps(settings | {"timing": BRIEF}))
         trtfleet("run", campaign, *runtime, "--store", folder / "filling-the-caches")
         campaign.write_text(json.dumps(settings))
-        whole_s, rows = timed(lambda: trtfleet("run", campaign, *runtime, "--store", store))
+        run = ("run", campaign, *runtime, "--store", store, "--trace", kept / "whole.json")
+        whole_s, rows = timed(lambda: trtfleet(*run))
         print(f"the whole command: {whole_s:.1f} s, {passes_of(rows)}")
         print(" ".join(f"{row['batch']}:{row['median_ms']:.4f}" for row in rows), "ms", flush=True)
         ray_up_s = with_ray_up(campaign, runtime, folder, kept)
@@ -165,13 +167,13 @@ def main() -> int:
         ]
         job = replace(measuring.worker_job(options), engine=rows[0]["engine_hash"])
         assert [case.id for case in job.cases] == [row["series_id"] for row in rows]
-        if options.baseline:
-            medians = medians_by(Path(options.baseline), job, options.python)
-            met.append(agree("the baseline's", rows, medians))
         plain = measuring.measure(replace(job, overlapped=False), python=options.python)
         assert plain.builds[0].facts["engine"] == job.engine
         medians = [measuring.median_of(plain.passes[case.id]) for case in job.cases]
         met.append(agree("those with nothing overlapped", rows, medians))
+        if options.baseline:
+            medians = medians_by(Path(options.baseline), job, options.python)
+            met.append(agree("the baseline's", rows, medians))
         if options.reproduce:
             met.append(reproduced(rows[-1], options.trtexec, store, kept))
     return int(not all(met))
