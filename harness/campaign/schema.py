@@ -303,6 +303,12 @@ def _check_capacity(model: ModelSpec) -> None:
                 f"with `{at[-1]}`. Measure the two in separate runs",
                 at,
             )
+    if model.capacity and (model.profiles or model.per_shape):
+        raise InputError(
+            "a capacity search chooses its own profiles. Leave these out, or add --profiles auto. "
+            "Give a request's size with --dim or --shapes, and the largest batch with --batch-sizes",
+            ("profiles",),
+        )
 
 
 class CampaignSpec(Settings):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,8 +11,6 @@ from harness.campaign.quantities import limit_in_ms
 from harness.campaign.schema import ModelSpec
 from harness.models.facts import Facts
 from harness.planning.timed import TimedProfile, profile_of
-
-log = logging.getLogger("trtfleet")
 
 _MOST_BATCH = 1024
 
@@ -34,8 +31,6 @@ def request_profiles(
     """Return a profile for each kind of request among the planned shapes, if there is a search."""
     if not (capacity := capacity_of(spec, facts)):
         return tuple(planned)
-    if spec.profiles:
-        log.warning("%s: a capacity search chooses the ranges, not `profiles`", spec.name)
     name = f"capacity {spec.capacity}"
     requests = (_one_request(capacity, shapes) for timed in planned for shapes in timed.shapes)
     return tuple(

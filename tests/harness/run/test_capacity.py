@@ -8,6 +8,8 @@ import pytest
 
 from agents.steps import run_step
 from agents.worker.contract import Fault, Outcome
+from harness.campaign.flags import load_campaign
+from results.errors import InputError
 from tests.support import models
 from tests.support.jobs import CPU, gpu, host, plan_rows
 
@@ -160,6 +162,17 @@ def test_the_plan_has_a_row_for_each_kind_of_request(tmp_path):
     assert not {row["series_id"] for row in rows} & {row["series_id"] for row in others}
 
 
+def test_a_campaign_with_profiles_is_searched_once_they_are_set_aside(tmp_path):
+    ranges = {"x": {"min": "1x64", "opt": "4x64", "max": "8x64"}}
+    given = {
+        "models": [{"path": str(models.dense(tmp_path / "m.onnx")), "profiles": {"p": ranges}}]
+    }
+    with pytest.raises(InputError, match="add --profiles auto"):
+        load_campaign(given, {"--capacity": "5ms"})
+    [spec] = load_campaign(given, {"--capacity": "5ms", "--profiles": "auto"}).models
+    assert (spec.capacity, spec.profiles) == ("5ms", {})
+
+
 def test_a_model_with_a_fixed_batch_keeps_it(measured, tmp_path):
     path = models.dense(tmp_path / "fixed.onnx", batch=3)
     [row] = measured(path=path, capacity="1us", timing=BRIEF)
@@ -175,6 +188,8 @@ def test_a_model_with_a_fixed_batch_keeps_it(measured, tmp_path):
         ("60s", "10s at most"),
         ("20ms --streams 2", "--streams: a capacity search chooses its own"),
         ("20ms --sources 2 --fps 3", "does not go with `paced`"),
+        ("20ms --opt-shapes x:8x3x6x5", "chooses its own profiles"),
+        ("20ms --profiles per-shape", "chooses its own profiles"),
     ],
 )
 def test_a_bad_limit_or_a_conflict_is_refused(cli, tmp_path, flags, message):
