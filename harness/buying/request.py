@@ -18,6 +18,7 @@ from harness.buying.terms import claims_of, flag_quotes, resolve_terms
 from harness.campaign.fleet_file import read_fleet
 from harness.campaign.options import is_mapping
 from harness.campaign.prices_file import FIELDS, Quote, read_prices
+from harness.campaign.quantities import limit_in_ms
 from harness.campaign.sheets import parse_amount
 from results.errors import InputError, NothingToDo, unknown
 from results.procure import answer, history
@@ -157,7 +158,7 @@ def _load(options: PurchaseOptions, known: Sequence[str]) -> Load:
     sources = None if options.sources is None else _number("--sources", options.sources, _count)
     demands = _demands(known, models, rate, int(sources) if sources else None, fps, p99)
     if options.frame_p99 is not None:
-        demands = _as_pipeline(demands, _number("--frame-p99", options.frame_p99, _milliseconds))
+        demands = _as_pipeline(demands, _number("--frame-p99", options.frame_p99, limit_in_ms))
     return Load(
         demands,
         Load.headroom if options.headroom is None else _headroom(_text(options.headroom)),
@@ -195,7 +196,7 @@ def _demands(
 ) -> tuple[Demand, ...]:
     """Return each model's load. A value without a name is for the models that have none."""
     rates, frames = _by_model("--rate", rate, _positive), _by_model("--fps", fps, _positive)
-    limits = _by_model("--p99", p99, _milliseconds)
+    limits = _by_model("--p99", p99, limit_in_ms)
     if not (rates or frames or sources):
         raise InputError("give the load, as in --rate 2000 or --sources 40 --fps 30")
     if bool(sources) != bool(frames):
@@ -311,10 +312,3 @@ def _count(text: str) -> float:
     if value % 1 or not 1 <= value <= _MOST_SOURCES:
         raise ValueError(f"write a whole number from 1 to {_MOST_SOURCES}")
     return value
-
-
-def _milliseconds(text: str) -> float:
-    found = re.fullmatch(r"\s*([\d.,]+)\s*(ms|s|us|µs)?\s*", text.lower())
-    if not found:
-        raise ValueError("write a time, as in 20ms or 0.5s")
-    return _positive(found[1]) * {"s": 1000, "us": 0.001, "µs": 0.001}.get(found[2], 1)

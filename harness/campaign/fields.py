@@ -27,6 +27,7 @@ from pydantic import (
     model_validator,
 )
 
+from agents.worker.contract import LONGEST_LIMIT_MS
 from agents.worker.settings import IO_LAYOUTS, IO_TYPES, PRESETS, ArrivalPattern, defaults_of
 from harness.campaign.quantities import limit_in_ms
 from inventory.backends import BACKENDS
@@ -80,6 +81,13 @@ def _shape(value: Any) -> Any:
     if isinstance(value, list | tuple):
         value = f"[{','.join(map(str, value))}]"
     return parse_shape(str(value))
+
+
+def _capacity_limit(given: object) -> str:
+    # Under this name, a bare number could be taken for a rate.
+    if (ms := limit_in_ms(str(given), needs_unit=True)) > LONGEST_LIMIT_MS:
+        raise ValueError(f"a search takes a p99 limit of {LONGEST_LIMIT_MS // 1000}s at most")
+    return f"{ms:f}".rstrip("0").removesuffix(".") + "ms"
 
 
 def _selector(text: str) -> str:
@@ -150,7 +158,7 @@ SelectorText = Annotated[str, AfterValidator(_selector)]
 Percent = Annotated[
     float, BeforeValidator(lambda given: given.strip("±% ") if isinstance(given, str) else given)
 ]
-Limit = Annotated[str, BeforeValidator(lambda given: f"{limit_in_ms(str(given)):.10g}ms")]
+Limit = Annotated[str, BeforeValidator(_capacity_limit)]
 IoFormats = Annotated[list[Annotated[str, AfterValidator(_io_format)]], Commas]
 
 

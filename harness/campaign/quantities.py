@@ -1,4 +1,4 @@
-"""Parse the sizes, durations and deadlines that flags take.
+"""Parse the sizes, durations, limits and deadlines that flags take.
 
 pydantic and pandas are imported where they are used, because `--help` imports this module.
 """
@@ -9,7 +9,6 @@ import contextlib
 import re
 from datetime import datetime, time, timedelta
 
-from agents.worker.contract import LONGEST_LIMIT_MS
 from results.errors import InputError
 
 # Both libraries skip what they do not understand: 1,5GB would be 1 byte, and 1,5h 15 hours.
@@ -44,14 +43,15 @@ def duration_in_seconds(flag: str, text: str) -> float:
     raise InputError(f"{flag} {text}: write a duration, as in 90s, 10m or 1h30m")
 
 
-def limit_in_ms(text: str) -> float:
-    """Parse a limit on latency. It needs its unit, as a bare number could be a rate or seconds."""
-    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?|\.\d+)\s*(s|ms|us|[µμ]s)", text.strip().lower())
-    if not found:
-        raise ValueError(f"'{text}' is no time. Give the p99 limit with its unit, as in 20ms")
-    ms = round(float(found[1]) * {"s": 1000, "ms": 1}.get(found[2], 0.001), 6)
-    if not 0 < ms <= LONGEST_LIMIT_MS:
-        raise ValueError(f"a p99 limit has to be above 0, and {LONGEST_LIMIT_MS // 1000}s at most")
+def limit_in_ms(text: str, needs_unit: bool = False) -> float:
+    """Parse a limit on latency, such as 20ms or 0,5s. A bare number is in milliseconds."""
+    number = r"\d{1,9}(?:\.\d+|,\d\d?)?|\.\d+"  # 1,500 has two readings.
+    found = re.fullmatch(rf"({number})\s*(s|ms|us|[µμ]s)?", text.strip().lower())
+    if not found or (needs_unit and not found[2]):
+        raise ValueError("write a time with its unit, as in 20ms or 0.5s")
+    per_unit = {"s": 1000, "ms": 1, None: 1}.get(found[2], 0.001)
+    if not (ms := round(float(found[1].replace(",", ".")) * per_unit, 6)):
+        raise ValueError("write a time above 0")
     return ms
 
 

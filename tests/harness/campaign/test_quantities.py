@@ -2,7 +2,12 @@ from datetime import datetime
 
 import pytest
 
-from harness.campaign.quantities import duration_in_seconds, seconds_until, size_in_bytes
+from harness.campaign.quantities import (
+    duration_in_seconds,
+    limit_in_ms,
+    seconds_until,
+    size_in_bytes,
+)
 from results.errors import InputError
 
 
@@ -63,3 +68,18 @@ def test_what_is_no_duration(text):
 )
 def test_deadlines(text, seconds):
     assert seconds_until("--deadline", text, datetime(2030, 1, 10, 22)) == seconds
+
+
+@pytest.mark.parametrize(
+    ("text", "ms"),
+    [
+        ("20", 20),
+        ("1.125ms", 1.125),
+        ("1,5 ms", 1.5),
+        (".07s", 70),
+        ("800μs", 0.8),
+        ("60S", 60_000),
+    ],
+)
+def test_limits_on_latency(text, ms):
+    assert limit_in_ms(text) == ms
