@@ -22,9 +22,9 @@ from harness.campaign.quantities import limit_in_ms
 from harness.campaign.sheets import parse_amount
 from results.errors import InputError, NothingToDo, unknown
 from results.procure import answer, history
+from results.procure.caveats import assumptions
 from results.procure.load import Demand, Load, Terms, products, unmeasured_product
 from results.procure.missing import could_win, missing_runs
-from results.procure.records import assumptions
 from results.procure.views import Recommendation
 from results.report.page import WrittenReport, write_report
 from results.report.snapshot import read_index

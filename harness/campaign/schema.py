@@ -306,7 +306,7 @@ def _check_capacity(model: ModelSpec) -> None:
     if model.capacity and (model.profiles or model.per_shape):
         raise InputError(
             "a capacity search chooses its own profiles. Leave these out, or add --profiles auto. "
-            "Give a request's size with --dim or --shapes, and the largest batch with --batch-sizes",
+            "--dim or --shapes gives a request's size, and --batch-sizes the largest batch",
             ("profiles",),
         )
 

@@ -14,9 +14,10 @@ from results.procure.answer import (
     undecided,
 )
 from results.procure.assessment import PowerSource
+from results.procure.caveats import offer_caveats
 from results.procure.costs import Payment
 from results.procure.load import Demand, Load
-from results.procure.records import OfferRecord, offer_caveats, offer_record
+from results.procure.records import OfferRecord, offer_record
 
 MISSING = "missing"
 _MOST_SENTENCES = 2  # Of one kind. The details have the rest.

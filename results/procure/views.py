@@ -11,6 +11,7 @@ from rich.console import Console
 
 from results.output import Format, cell, emit, escaped, printable, say
 from results.procure.answer import Offer, OfferVerdict, SizedBy
+from results.procure.caveats import offer_caveats
 from results.procure.costs import Payment
 from results.procure.load import Load
 from results.procure.missing import MissingRun
@@ -18,7 +19,6 @@ from results.procure.records import (
     OfferRecord,
     as_row,
     configuration_records,
-    offer_caveats,
     offer_record,
     offer_records,
 )

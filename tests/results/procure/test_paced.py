@@ -11,9 +11,10 @@ from harness.planning.jobs import plan_jobs
 from harness.planning.resolve import resolve_models
 from results.procure import history
 from results.procure.answer import procure
+from results.procure.caveats import assumptions
 from results.procure.load import Demand, Load, Terms
 from results.procure.missing import missing_runs
-from results.procure.records import assumptions, configuration_records, offer_records
+from results.procure.records import configuration_records, offer_records
 from results.schema import MEASUREMENTS
 from tests.support import models
 from tests.support.jobs import gpu, host
