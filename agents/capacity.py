@@ -58,7 +58,9 @@ def search(job: Job, log: list[str]) -> Search:
     surveys_s, repeats = choice["served"]["spent_s"], job.budget.max_repeats
     while True:
         server = replace(serving(job, choice), engine=choice["facts"]["engine"])
-        outcome = yield Step(StepName.CAPACITY, "capacity", server)
+        again = " again" if repeats < job.budget.max_repeats else ""
+        label = f"search rates{again}, batches up to {server.cases[-1].batch or 1}"
+        outcome = yield Step(StepName.CAPACITY, label, server)
         log.append(f"=== capacity\n{outcome.log}{outcome.error or ''}\n")
         if outcome.fault == Fault.MEMORY and len(choice["batches"]) > 1:
             choice["batches"] = _spaced(choice["profile"][0], choice["batches"][-1] // 2)
@@ -114,7 +116,9 @@ def _choose(job: Job, log: list[str]) -> Search:
         outcome = built = yield Step(StepName.BUILD, f"build{label}", trial)
         if not built.error:
             trial = replace(trial, engine=built.facts["engine"])
-            outcome = yield Step(StepName.SURVEY, f"survey{label}", trial)
+            outcome = yield Step(
+                StepName.SURVEY, f"time batches up to {trial.cases[-1].batch or 1}", trial
+            )
             spent_s += max((timed["spent_s"] for timed in outcome.passes.values()), default=0)
         curve = _curve(trial, sizes, outcome)
         log.append(f"=== build and survey{label}\n{built.log}{_listed(curve)}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,8 @@ from rich.text import Text
 
 from results.output import console, printable, say
 from results.schema import Row
+
+_LONG_STEP_S = 10
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,32 @@ class Progress:
         """A job's rows are in the store."""
 
 
+class _StepClock:
+    """Tells for how long each device has been at its present step."""
+
+    def __init__(self) -> None:
+        self._began: dict[str, tuple[str, float]] = {}
+
+    def seconds(self, state: DeviceProgress) -> float:
+        now = time.monotonic()
+        activity, since = self._began.get(state.device, (None, now))
+        if activity != state.activity or state.done == state.total:
+            since = now
+        self._began[state.device] = state.activity, since
+        return now - since
+
+
+def _with_minutes(state: DeviceProgress, seconds: float) -> str:
+    return f"{state.activity} ({seconds // 60:.0f} min so far)" if seconds >= 60 else state.activity
+
+
 class ProgressLines(Progress):
-    """Prints a line on standard error as each job ends."""
+    """Prints a line on standard error as each job ends, and each minute during a long step."""
 
     def __init__(self) -> None:
         self._left: float | None = None
+        self._clock = _StepClock()
+        self._said: dict[str, str | None] = {}
 
     def announce(self, activity: str) -> None:
         say(activity)
@@ -62,6 +86,12 @@ class ProgressLines(Progress):
 
     def update(self, devices: Sequence[DeviceProgress], seconds_left: float | None) -> None:
         self._left = seconds_left
+        for state in devices:
+            seconds = self._clock.seconds(state)
+            line = _with_minutes(state, seconds) if seconds >= _LONG_STEP_S else None
+            if line and line != self._said.get(state.device):
+                say(f"{state.device}: {line}")
+            self._said[state.device] = line
 
     def finished(self, rows: Sequence[Row]) -> None:
         first, counts = rows[0], Counter(row["status"] for row in rows)
@@ -75,14 +105,18 @@ class _ProgressTable(Progress):
     """Keeps a bar for each device up to date. `draw` replaces what was drawn before."""
 
     def __init__(self, draw: Callable[[Text | Table], object]) -> None:
-        self._draw, self._shown = draw, object()
+        self._draw, self._shown, self._clock = draw, object(), _StepClock()
 
     def announce(self, activity: str) -> None:
         self._draw(Text(printable(activity), "dim"))
 
     def update(self, devices: Sequence[DeviceProgress], seconds_left: float | None) -> None:
         caption = time_left(seconds_left) if seconds_left else None
-        drawn = [replace(device, seconds_left=None) for device in devices], caption
+        devices = [
+            replace(d, activity=_with_minutes(d, self._clock.seconds(d)), seconds_left=None)
+            for d in devices
+        ]
+        drawn = devices, caption
         if drawn == self._shown:
             return  # Drawing takes CPU time, and the CPU may be what is being timed.
         self._shown = drawn
@@ -101,7 +135,7 @@ class _ProgressTable(Progress):
 def live_progress(log_lines: bool = True, instead: Progress | None = None) -> Iterator[Progress]:
     """Yield the display that suits where this process runs, unless one is given `instead`.
 
-    Outside a terminal or a notebook, that is a line for each job, or nothing without `log_lines`.
+    Outside a terminal or a notebook, that is `ProgressLines`, or nothing without `log_lines`.
     """
     errors = console(stderr=True)
     if instead:

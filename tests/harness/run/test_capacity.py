@@ -141,7 +141,9 @@ def test_the_batch_shrinks_to_fit_the_memory(measured, room, most):
 @pytest.mark.parametrize(("shared", "conditions"), [(2, None), (3, "shared")])
 def test_a_search_beside_another_program_is_repeated_and_then_marked(measured, shared, conditions):
     [row] = measured(scripted(shared=shared), capacity="1ms", **UNCHECKED)
-    assert [step.name for step in measured.steps].count("capacity") == 3
+    assert [step.label for step in measured.steps if step.name == "capacity"] == [
+        f"search rates{again}, batches up to 30" for again in ("", " again", " again")
+    ]
     assert row["conditions"] == conditions
 
 
