@@ -116,9 +116,8 @@ def _choose(job: Job, log: list[str]) -> Search:
         outcome = built = yield Step(StepName.BUILD, f"build{label}", trial)
         if not built.error:
             trial = replace(trial, engine=built.facts["engine"])
-            outcome = yield Step(
-                StepName.SURVEY, f"time batches up to {trial.cases[-1].batch or 1}", trial
-            )
+            largest = trial.cases[-1].batch or 1
+            outcome = yield Step(StepName.SURVEY, f"time batches up to {largest}", trial)
             spent_s += max((timed["spent_s"] for timed in outcome.passes.values()), default=0)
         curve = _curve(trial, sizes, outcome)
         log.append(f"=== build and survey{label}\n{built.log}{_listed(curve)}")

@@ -58,7 +58,7 @@ def measure_missing(
 
 def _make_runs(runs: Sequence[MissingRun], store: Path, how: Measuring) -> None:
     # An answer from stored rows needs none of these, which are slow to import.
-    from harness.buying.measure import campaign_of, within_reach
+    from harness.buying.measure import campaign_of, in_rounds, within_reach
     from harness.cluster.fleet import open_fleet
     from harness.run.commands import hosts_of, run_summary
     from harness.run.request import RunRequest, carry_out
@@ -67,6 +67,7 @@ def _make_runs(runs: Sequence[MissingRun], store: Path, how: Measuring) -> None:
     with open_fleet(hosts) as fleet:
         devices = [device.record() for host in fleet.hosts for device in host.devices]
     runs, passes = within_reach(runs, devices), None if how.passes is None else str(how.passes)
-    campaign = campaign_of(runs, request.entries(how.samples), passes)
+    campaigns = [campaign_of(own, request.entries(how.samples), passes) for own in in_rounds(runs)]
     say("\n".join(dict.fromkeys(f"Measuring {run.label}." for run in runs)))
-    say(run_summary(carry_out(RunRequest(campaign, store, hosts)).rows, store))
+    for campaign in campaigns:
+        say(run_summary(carry_out(RunRequest(campaign, store, hosts)).rows, store))

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from harness.buying.measure import campaign_of, within_reach
+from harness.buying.measure import campaign_of, in_rounds, within_reach
 from harness.buying.request import PurchaseOptions, recommend
 from harness.planning.jobs import plan_jobs
 from harness.planning.resolve import resolve_models
 from results.errors import InputError, NothingToDo
 from tests.support import models
 from tests.support.jobs import gpu, host
-from tests.support.purchases import stock, timed
+from tests.support.purchases import capacity, stock, timed
 
 
 def to_measure(**options):
@@ -57,6 +57,48 @@ def test_a_limit_asks_for_one_search_in_each_precision_that_could_win(cli):
         for one in job.measurements
     ]
     assert planned == [["fp16", 20, "x:1x64"], ["fp32", 20, "x:1x64"]]
+
+
+def rounds(**options):
+    """Return the jobs of each campaign."""
+    campaigns = (campaign_of(runs, ()) for runs in in_rounds(to_measure(price=1, **options)))
+    return [plan_jobs(c, resolve_models(c), [host(gpu(model="Card"))]) for c in campaigns]
+
+
+def work(jobs, model):
+    return [
+        ([job.columns(one)["batch"] for one in job.measurements], spec.energy, spec.timing.seconds)
+        for job in jobs
+        if (spec := job.model.spec).name == model
+    ]
+
+
+def test_a_batch_that_several_runs_want_is_timed_once_for_all_of_them(cli):
+    models.dense("m.onnx")
+    stock(of_file(6, "m", profile="auto", p99_ms=None), of_file(7, "m", 2, profile="auto"))
+    stock(of_file(1, "m", model="n", run=2))
+    [jobs] = rounds(sources=100, fps={"m": 30, "n": 30}, frame_p99=40, electricity=1, watts=9)
+    assert work(jobs, "m") == [([1, 2, 4], True, 2)]
+
+
+def test_two_capacities_ask_for_one_engine_to_time_their_batches(cli):
+    models.dense("m.onnx")
+    files = {"model_files": '{"onnx": "m.onnx"}', "request_shapes": "x:1x64"}
+    held = [capacity(900, n, n, shapes=f"x:{n}x64", model="n", **files) for n in (4, 6)]
+    stock(of_file(1, "m"), *held)
+    [jobs] = rounds(sources=100, fps={"m": 30, "n": 30}, frame_p99=30)
+    assert work(jobs, "n") == [([1, 2, 4, 6], False, None)]
+
+
+def test_searches_with_other_builder_settings_do_not_share_a_row(cli):
+    models.dense("m.onnx")
+    builders = ("{}", '{"optimization_level": 5}')
+    stock(*(of_file(1, "m", builder=builder, run=i) for i, builder in enumerate(builders)))
+    found = rounds(rate=5000, p99=20)
+    assert [[job.model.spec.builder.optimization_level for job in jobs] for jobs in found] == [
+        [None],
+        [5],
+    ]
 
 
 def test_a_device_that_is_elsewhere_does_not_stop_the_others(cli):
