@@ -75,10 +75,10 @@ def work(jobs, model):
 
 def test_a_batch_that_several_runs_want_is_timed_once_for_all_of_them(cli):
     models.dense("m.onnx")
-    stock(of_file(6, "m", profile="auto", p99_ms=None), of_file(7, "m", 2, profile="auto"))
+    stock(of_file(3, "m", profile="auto", p99_ms=None), of_file(7, "m", 2, profile="auto"))
     stock(of_file(1, "m", model="n", run=2))
     [jobs] = rounds(sources=100, fps={"m": 30, "n": 30}, frame_p99=40, electricity=1, watts=9)
-    assert work(jobs, "m") == [([1, 2, 4], True, 2)]
+    assert work(jobs, "m") == [([1, 2, 4], True, 1)]
 
 
 def test_two_capacities_ask_for_one_engine_to_time_their_batches(cli):
