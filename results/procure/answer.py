@@ -15,7 +15,7 @@ from results.procure.costs import Cost, Payment, cost_of, payments, unit_power
 from results.procure.doubts import Bill, break_evens
 from results.procure.input_sizes import require_one_size
 from results.procure.load import Claim, Demand, Load, Product, Terms, products, unmeasured_product
-from results.procure.placement import for_placing
+from results.procure.placement import for_placing, over_all_cores
 from results.procure.server import Speed
 from results.procure.sizing import Allocation, layouts
 from results.schema import Row
@@ -182,6 +182,8 @@ def procure(
             )
             if len(models) > 1 and product.is_jetson:
                 found = for_placing(found, product.rows)
+                if demand.frame_p99_ms or all(other.sources for other in load.demands):
+                    found += list(over_all_cores(found))  # Alone, a model has its whole module.
             tried.append(tuple(Allocation((demand,), (c,), given, load.headroom) for c in found))
         possible = layouts([[option for option in options if option.serves] for options in tried])
         for way in payments(given):

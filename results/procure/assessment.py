@@ -87,6 +87,7 @@ class Configuration:
     correction: float = 1  # The factor by which its times were raised, to agree with those.
     cores: tuple[str, ...] = ()  # The DLA cores that it can run on.
     contention: Contention | None = None
+    split: int = 1  # The DLA cores that share its requests. Each has an engine of its own.
 
     @property
     def row(self) -> Row:
@@ -195,6 +196,8 @@ class Configuration:
         row = self.row
         if row["concurrency"]:
             return row["concurrency"] if len(self.rows) > 1 else f"{_kind(row)} of a busy module"
+        if self.split > 1:
+            return f"{self.split} DLA cores"
         return f"{_kind(row)} alone" if row["family"] == "jetson" else None
 
 

@@ -110,7 +110,8 @@ def _of_busy_module(
     watts = [power.watts for power in readings]
     seen = (config.contention and config.contention.power for config in allocation.chosen)
     whole = [power.watts for power in seen if power and power.source == source]
-    return Power(max(*whole, *watts) if whole else sum(watts), source)
+    added = sum(own * config.split for own, config in zip(watts, allocation.chosen, strict=True))
+    return Power(max(*whole, *watts) if whole else added, source)
 
 
 def _rated(allocation: Allocation) -> Power | None:

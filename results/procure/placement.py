@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from results.compare.units import name_in_host
@@ -54,15 +54,39 @@ def for_placing(found: Sequence[Configuration], rows: Sequence[Row]) -> list[Con
     return [replace(c, cores=cores, contention=contention(c)) for c in (*found, *slowest.values())]
 
 
+def over_all_cores(found: Sequence[Configuration]) -> Iterator[Configuration]:
+    """Yield each good configuration of one DLA core again, with all cores sharing its requests."""
+    for config in found:
+        count = len(config.cores)
+        on_a_core = len(config.rows) == 1 and config.row["kind"] == "dla" and count > 1
+        unfit = config.capacity_limit_ms or config.is_shared or leans_on_the_gpu(config)
+        if on_a_core and config.speed and config.has_p99 and not unfit:
+            yield replace(
+                config,
+                split=count,
+                speed=config.speed.on_devices(count),
+                paced_runs=(),  # These and the capacities are of one core.
+                capacities=(),
+            )
+
+
 def placements(chosen: Sequence[Configuration]) -> list[tuple[Place, ...]]:
     """List the different ways to place the models. An empty one has them take turns on the unit."""
     if any(config.row["family"] != "jetson" or len(config.rows) > 1 for config in chosen):
         return [()]
-    choices = (c.cores if c.row["kind"] == "dla" else [name_in_host(c.row)] for c in chosen)
+    if len({config.split for config in chosen if config.row["kind"] == "dla"}) > 1:
+        return []  # Models share all of the cores, or have one each.
+    choices = map(_possible_places, chosen)
     different: dict[tuple[int, ...], tuple[str, ...]] = {}
     for names in itertools.product(*choices):  # The cores are alike.
         different.setdefault(tuple(map(names.index, names)), names)
     return [_placed(chosen, names) for names in different.values()]
+
+
+def _possible_places(config: Configuration) -> Sequence[str]:
+    if config.row["kind"] != "dla":
+        return [name_in_host(config.row)]
+    return ["+".join(config.cores)] if config.split > 1 else config.cores
 
 
 def leans_on_the_gpu(config: Configuration) -> bool:
@@ -79,7 +103,7 @@ def _placed(chosen: Sequence[Configuration], names: Sequence[str]) -> tuple[Plac
     seen = [pair for config in chosen if config.contention for pair in config.contention.factors]
 
     def slowdown(row: Row) -> float:
-        if len(set(devices)) == 1 or row["concurrency"]:
+        if (len(set(devices)) == 1 and chosen[0].split == 1) or row["concurrency"]:
             return 1
         return max([1, *(factor for kind, factor in seen if kind == row["kind"])])
 

@@ -55,6 +55,16 @@ class Speed:
             steps=self.steps and Steps(*(ms * factor for ms in self.steps)),
         )
 
+    def on_devices(self, count: int) -> Speed:
+        """Return the speed of that many like devices, which take their batches from one queue."""
+        return replace(
+            self,
+            rate=self.rate * count,
+            smaller=tuple(size.on_devices(count) for size in self.smaller),
+            lanes=self.lanes * count,
+            steps=self.steps and self.steps._replace(busy_ms=self.steps.busy_ms / count),
+        )
+
     def at_most(self, rate: float) -> Speed:
         """Return it with its full batches held to that rate."""
         if rate >= self.rate:

@@ -78,7 +78,7 @@ class Allocation:
     @property
     def is_spread(self) -> bool:
         """Whether its models run at the same time, on several devices of a module."""
-        return len({place.device for place in self.places}) > 1
+        return len({place.device for place in self.places}) > 1 or self.chosen[0].split > 1
 
     def work(self, units: int) -> Work:
         """Return what reaches the busiest server, given that many units."""
@@ -310,9 +310,10 @@ def _together(fronts: Sequence[Sequence[Allocation]]) -> list[Allocation]:
             shared = Allocation(demands, chosen, apart[0].terms, apart[0].headroom, places=places)
             if shared.least:
                 least = max(shared.least, *(allocation.count for allocation in apart))
-                candidates.append((least, utilization(shared.work(1)), shared))
+                split = any(config.split > 1 for config in chosen)  # Only if that saves a unit.
+                candidates.append((split, least, utilization(shared.work(1)), shared))
     best: dict[Hashable, Allocation] = {}
-    for least, _, shared in sorted(candidates, key=lambda candidate: candidate[:2]):
+    for _, least, _, shared in sorted(candidates, key=lambda candidate: candidate[:3]):
         rival = best.get(mode := _mode(shared.chosen[0]))
         if rival and (least >= rival.count or not shared.is_expected_to_serve(rival.count - 1)):
             continue
@@ -329,7 +330,7 @@ def _beats(one: Allocation, other: Allocation) -> bool:
         for speed, config in zip(allocation.speeds, allocation.chosen, strict=True)
     )
     alike = one.speeds[0].batch == other.speeds[0].batch
-    alike &= len({(len(c.rows), c.row["kind"]) for c in (*one.chosen, *other.chosen)}) == 1
+    alike &= len({(len(c.rows), c.split, c.row["kind"]) for c in (*one.chosen, *other.chosen)}) == 1
     alike &= not any(c.paced_runs or c.capacity_limit_ms for c in (*one.chosen, *other.chosen))
     alike &= _can_share((*one.chosen, *other.chosen), memory=False)
     return alike and ours != theirs and all(a <= b for a, b in zip(ours, theirs, strict=True))
@@ -351,4 +352,5 @@ def _mode(chosen: Configuration) -> Hashable:
 
 def _mb(chosen: Configuration) -> float:
     """Each device of a whole module loads an engine of its own, into the one memory."""
-    return sum(row["capacity_memory_mb"] or row["memory_mb"] or 0 for row in chosen.rows)
+    each = (row["capacity_memory_mb"] or row["memory_mb"] or 0 for row in chosen.rows)
+    return chosen.split * sum(each)

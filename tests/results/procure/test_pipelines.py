@@ -71,6 +71,26 @@ def test_each_core_that_a_module_has_takes_a_stage(ask, cores, units):
     assert (found[0]["units"], found[0]["watts"]) == (units, 18)
 
 
+@pytest.mark.parametrize(
+    ("sources", "crops", "dla", "units", "place"),
+    [
+        (8, 2, {}, 4, "dla0+dla1"),  # One core would need 8 boards.
+        (1, 4, {}, 1, "dla0+dla1"),  # One core could not serve it at all.
+        (1, 2, {}, 1, "dla0"),
+        (8, 2, {"fallback_layers": 1}, 8, "dla0"),
+        (8, 2, {"memory_mb": 3000}, 8, "dla0"),  # Two engines would not fit.
+    ],
+)
+def test_a_heavy_stage_takes_both_dla_cores(ask, sources, crops, dla, units, place):
+    board = {"memory_gb": 7.4, "power_w": 5}
+    cores = (on_jetson(10, f"dla{i}", model="cls", **board, **dla) for i in range(2))
+    stock(on_jetson(2, model="det", **board), *cores)
+    _, offer = ask(f"--sources {sources} --fps det=30 --fps cls={30 * crops} --frame-p99 60")
+    assert (offer["units"], offer["placement"]) == (units, place)
+    if sources == 1:
+        assert (offer["estimated_frame_p99_ms"], offer["watts"]) == (22, 5 + 5 * place.count("dla"))
+
+
 def test_the_rows_of_a_busy_module_serve_for_its_devices(ask):
     stock(*whole_module(7, 90, model="det"), *whole_module(2, 2.5, model="cls", shapes="y:1x4"))
     assert [o["placement"] for o in ask(f"{CAMERAS} --frame-p99 39")] == ["gpu0", "dla0"]
