@@ -24,6 +24,7 @@ from results.schema import Row
 # In each of at least two passes: a p99 needs 300 in all.
 _ITERATIONS, _REQUESTS = 200, 150
 _PACED_S = 5
+_SMALL_BATCH = 32
 _MOST_GAIN = 2  # Another batch size, or the DLA cores, may raise a unit's throughput this much.
 _UNDER_LOAD = (PowerSource.PACED, PowerSource.CAPACITY, PowerSource.FULL_LOAD)
 _HAS_DLA = re.compile(r"AGX Orin|Orin NX|Xavier")
@@ -166,6 +167,9 @@ def _at_other_batches(
     option = next(chosen, min(usable, key=lambda option: option.speeds[0].tail_ms))
     [config], [speed], limit_ms = option.chosen, option.speeds, option.demands[0].limit_ms
     most = 2 * speed.batch if 2 * speed.tail_ms < (limit_ms or math.inf) else speed.batch
+    # Small batches that are sure to fit half of the limit are all tried at once.
+    while limit_ms and most < _SMALL_BATCH and 4 * most * speed.tail_ms < speed.batch * limit_ms:
+        most *= 2
     timed = (other.chosen[0] for other in tried if not other.capacity)
     measured = {other.row["batch"] for other in timed if other.family == config.family}
     batches = _powers_of_two(most) if limit_ms else [most]

@@ -81,6 +81,13 @@ def test_a_batch_that_several_runs_want_is_timed_once_for_all_of_them(cli):
     assert work(jobs, "m") == [([1, 2, 4], True, 1)]
 
 
+@pytest.mark.parametrize(("limit", "largest"), [(3, 2), (20, 8), (500, 32)])
+def test_a_loose_limit_gets_its_larger_batches_in_one_go(cli, limit, largest):
+    stock(of_file(1, "m"), of_file(1, "m", model="n"))
+    runs = to_measure(sources=100, fps={"m": 30, "n": 30}, p99=limit)
+    assert [run.batches[-1] for run in runs] == [largest, largest]
+
+
 def test_two_capacities_ask_for_one_engine_to_time_their_batches(cli):
     models.dense("m.onnx")
     files = {"model_files": '{"onnx": "m.onnx"}', "request_shapes": "x:1x64"}
