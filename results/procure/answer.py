@@ -352,6 +352,8 @@ def _with_verdict(offer: Offer, first: Offer, load: Load) -> Offer:
 
 def _doubt(offer: Offer, first: Offer, extra: float) -> str | None:
     """Say why the measurements do not show that the offer is the dearer one, if they do not."""
+    if held_ms := _held_to_less(offer, first):
+        return f"its capacity was measured within only {held_ms:g} ms"
     if offer.product is first.product:  # Bought or rented, its units move together.
         ends = [(offer.low, first.low), (offer.high, first.high)]
     elif first.low and not first.high:
@@ -362,3 +364,22 @@ def _doubt(offer: Offer, first: Offer, extra: float) -> str | None:
         return "the ranges overlap"
     bills = [own.cost.electricity or 0 for own in (offer, first) if own.cost]
     return "a power reading may be off by more" if extra < _POWER_ERROR * min(bills) else None
+
+
+def _held_to_less(offer: Offer, first: Offer) -> float | None:
+    """Return the limit of a capacity that sizes the offer, if the best had a looser one.
+
+    No bound is known on what a looser limit gains, so only the price of one unit can rule it out.
+    """
+    if offer.product is first.product or not offer.cost:
+        return None
+    if (offer.total or 0) / offer.cost.units > (first.total or 0):
+        return None
+    theirs = {a.demands: a.capacity.capacity_limit_ms for a in first.allocations if a.capacity}
+    for allocation in offer.allocations:
+        held, asked_ms = allocation.capacity, allocation.demands[0].p99_ms or math.inf
+        if held and allocation.count > 1 and not was_searched(held, asked_ms):
+            held_ms = held.capacity_limit_ms or math.inf
+            if held_ms < (theirs.get(allocation.demands) or asked_ms):
+                return held_ms
+    return None

@@ -40,4 +40,6 @@ def _selector(rows: Sequence[Row]) -> str:
         if any(own.get(name, size) != size for own, _ in dims)
         and any(own.get(name, batch) != batch for own, batch in dims)
     ]
-    return ",".join(terms) or f"shapes={rows[-1]['shapes']}"
+    # Each device's capacity has a batch of its own, and so other `shapes`.
+    column = "request_shapes" if rows[-1]["request_shapes"] else "shapes"
+    return ",".join(terms) or f"{column}={rows[-1][column]}"

@@ -82,7 +82,8 @@ def _missing_runs(offer: Offer, load: Load, rows: Sequence[Row]) -> Iterator[Mis
 def could_win(offer: Offer, first: Offer, load: Load) -> bool:
     """Tell whether more rows could make it the best: its throughput alone leaves it a chance."""
     most = (first.high and first.high.total) or first.total
-    if offer is first or most is None or offer.verdict == OfferVerdict.UNDECIDED:
+    unclear = offer.overlaps_best or offer.verdict == OfferVerdict.UNDECIDED
+    if offer is first or most is None or unclear:
         return True
     if offer.terms.price is None and offer.terms.price_per_hour is None:
         return False

@@ -150,6 +150,7 @@ def _range(offer: Offer) -> Iterator[str]:
 
 
 def _demand(demand: Demand) -> str:
-    steady = demand.sources and f"{demand.sources} sources at {demand.rate / demand.sources:g} fps"
+    noun = "source" if demand.sources == 1 else "sources"
+    steady = demand.sources and f"{demand.sources} {noun} at {demand.rate / demand.sources:g} fps"
     limit = f", p99 within {demand.p99_ms:g} ms" if demand.p99_ms else ""
     return f"{demand.model}, {steady or f'{demand.rate:.10g} samples/s'}{limit}"

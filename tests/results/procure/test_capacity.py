@@ -241,3 +241,23 @@ def test_a_call_is_close_if_the_intervals_could_reverse_it(two_cards, other, clo
     said = two_cards(1120, 500, f"--rate 8000 --price Card=1000 {free} {other}")
     assert f"Measured{', but a close call' if close else ''}: buy 10 x Card" in said
     assert ("the order is unclear" in said) == close
+
+
+@pytest.mark.parametrize(
+    ("limit", "price", "unclear"), [(2, 1, True), (2, 11, False), (20, 1, False)]
+)
+def test_a_device_does_not_lose_for_being_held_to_a_tighter_limit(cli, limit, price, unclear):
+    stock(capacity(1000, 20), capacity(200, limit, device="b/gpu0", device_model="Other"))
+    line = f"procure --rate 8000 --p99 20 --price Card=1 --price Other={price} --host-price 0"
+    said = " ".join(cli(*line.split(), "--electricity", 0, "--details").out.split())
+    assert ("measured within only 2 ms, so the order is unclear" in said) == unclear
+    assert ("--measure would run m on Other" in said) == unclear
+
+
+def test_the_selector_for_one_input_size_keeps_every_devices_capacity(cli):
+    long = {"request_shapes": "x:1x9", "run": 2}
+    other = capacity(500, 20, 2, shapes="x:2x9", device="b/gpu0", device_model="Other", **long)
+    stock(capacity(900, 20), capacity(400, 20, shapes="x:8x9", **long), other)
+    where = cli("procure", "--rate", 8000).err.split("'")[-2]
+    offers = cli("procure", "--rate", 8000, "--where", where, "--format", "json").rows
+    assert [offer["units"] for offer in offers] == [20, 25]
