@@ -303,6 +303,12 @@ def _check_capacity(model: ModelSpec) -> None:
                 f"with `{at[-1]}`. Measure the two in separate runs",
                 at,
             )
+    if model.capacity and (model.profiles or model.per_shape):
+        raise InputError(
+            "a capacity search chooses its own profiles. Leave these out, or add --profiles auto. "
+            "--dim or --shapes gives a request's size, and --batch-sizes the largest batch",
+            ("profiles",),
+        )
 
 
 class CampaignSpec(Settings):

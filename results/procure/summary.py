@@ -14,9 +14,10 @@ from results.procure.answer import (
     undecided,
 )
 from results.procure.assessment import PowerSource
+from results.procure.caveats import offer_caveats
 from results.procure.costs import Payment
 from results.procure.load import Demand, Load
-from results.procure.records import OfferRecord, offer_caveats, offer_record
+from results.procure.records import OfferRecord, offer_record
 
 MISSING = "missing"
 _MOST_SENTENCES = 2  # Of one kind. The details have the rest.
@@ -149,6 +150,7 @@ def _range(offer: Offer) -> Iterator[str]:
 
 
 def _demand(demand: Demand) -> str:
-    steady = demand.sources and f"{demand.sources} sources at {demand.rate / demand.sources:g} fps"
+    noun = "source" if demand.sources == 1 else "sources"
+    steady = demand.sources and f"{demand.sources} {noun} at {demand.rate / demand.sources:g} fps"
     limit = f", p99 within {demand.p99_ms:g} ms" if demand.p99_ms else ""
     return f"{demand.model}, {steady or f'{demand.rate:.10g} samples/s'}{limit}"
