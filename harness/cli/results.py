@@ -25,14 +25,15 @@ def show(
     store: o.StorePath = o.DEFAULT_STORE,
     output: o.Output = Format.TABLE,
 ) -> None:
-    """Print the measurements of the latest run."""
+    """Print the measurements of the latest run, or of the one that was just merged."""
     from results.show import show_store
     from results.store import Store
+    from results.store.merged import last_added
 
     if run and everything:
         raise InputError("give either --run or --all")
     opened = Store.open(store)
-    run_id = None if everything else opened.find_run(run)
+    run_id = None if everything else opened.find_run(run) if run else last_added(opened)
     show_store(opened, run_id, where or [], output, details=details, reproduce=reproduce)
 
 

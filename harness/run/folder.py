@@ -241,5 +241,4 @@ def merge_into(store: str, sources: Sequence[str]) -> Iterator[tuple[str, int]]:
             added_to.update([run_id] if count else [])
             yield f"run {run_id} from {host.name}", count
     if added_to and isinstance(target, Store):
-        for run_id in note_merged(target, added_to):
-            log.warning("%s is not the latest run. `check` judges both; `show` needs --run", run_id)
+        note_merged(target, added_to)

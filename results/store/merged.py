@@ -1,4 +1,4 @@
-"""Remember which runs the latest merges brought, so that `check` judges them.
+"""Remember which runs the latest merges brought, so that `check` judges them and `show` opens one.
 
 Runs are in the order of their starts. One that comes back late, from another site, or from a board
 whose clock is behind, is therefore not the latest run.
@@ -30,34 +30,45 @@ def merge_store(target: BaseStore, source: BaseStore) -> tuple[int, list[str]]:
 
 
 def _measured(store: Store) -> Counter[str]:
-    """Count each run's rows. Imports are left out, as they have no order in time."""
-    table = store.tables["measurements"].scan(None, ["run_id", "imported_from"])
-    counts = table["run_id"].filter(table["imported_from"].is_null()).value_counts()
+    """Count each run's rows."""
+    counts = store.tables["measurements"].scan(None, ["run_id"])["run_id"].value_counts()
     return Counter({run["values"]: run["counts"] for run in counts.to_pylist()})
 
 
-def note_merged(store: Store, run_ids: Collection[str]) -> list[str]:
-    """Note the runs, except those that a later one of them has measured again in full.
+def note_merged(store: Store, run_ids: Collection[str]) -> None:
+    """Note the runs, except imports and those that a later one of them has measured again in full.
 
     Those of an earlier merge stay noted until there is a newer run.
     """
     ordered = [run["run_id"] for run in store.runs()]
+    merged = [run_id for run_id in ordered if run_id in run_ids]
     kept, later = list[str](), set[tuple[object, ...]]()
-    for run_id in reversed([run_id for run_id in ordered if run_id in run_ids]):
-        rows = store.table(["series_id", "device_uuid", "machine_id"], run_id).to_pylist()
-        if work := {tuple(row.values()) for row in rows} - later:
+    for run_id in reversed(merged):
+        rows = store.table(["series_id", "device_uuid", "machine_id", "imported_from"], run_id)
+        measured = (row for row in rows.to_pylist() if not row["imported_from"])
+        if work := {tuple(row.values()) for row in measured} - later:
             kept.append(run_id)
             later |= work
     noted = list(dict.fromkeys([*kept, *merged_behind(store)]))
-    store.storage.write(_MARK, json.dumps({"latest": ordered[-1], "runs": noted}).encode())
-    return [run_id for run_id in kept if run_id != ordered[-1]]
+    mark = {"latest": ordered[-1], "runs": noted, "last": merged[-1:]}
+    store.storage.write(_MARK, json.dumps(mark).encode())
 
 
 def merged_behind(store: Store) -> list[str]:
     """Return the noted runs that began before the latest, until there is a newer."""
+    return _noted(store, "runs")
+
+
+def last_added(store: Store) -> str | None:
+    """Return the latest run of the last merge or, once there is a newer run, the store's."""
+    return next(iter(_noted(store, "last")), None) or store.find_run(None)
+
+
+def _noted(store: Store, key: str) -> list[str]:
     try:
         mark = json.loads(store.storage.read(_MARK))
     except FileNotFoundError:
         return []
-    *earlier, latest = [run["run_id"] for run in store.runs()]
-    return [run for run in mark["runs"] if run in earlier] if mark["latest"] == latest else []
+    runs = [run["run_id"] for run in store.runs()]
+    noted = mark.get(key, []) if [mark["latest"]] == runs[-1:] else []
+    return [run for run in noted if run in runs[:-1]]

@@ -13,6 +13,8 @@ from harness.campaign.flags import load_campaign
 from harness.run.any_host import export_any_host
 from tests.support import models
 from tests.support.commands import fake_gpu, with_gpus, write_campaign
+from tests.support.nights import write
+from tests.support.rows import row
 
 GPU, DAY = fake_gpu(uuid="GPU-aaaaaaaa-0000-0000-0000-000000000000"), 86400
 
@@ -79,8 +81,8 @@ def test_a_host_that_comes_back_later_joins_and_no_row_moves(cli, returned):
 
 
 def test_the_same_devices_again_or_the_next_night_are_another_run(cli, returned):
-    said = cli("merge", returned("jobs", ("a", 10, 1), ("b", 2 * DAY, 2), ("a", 3 * DAY, 3))).err
-    assert "10-a is not the latest run" in said
+    cli("merge", returned("jobs", ("a", 10, 1), ("b", 2 * DAY, 2), ("a", 3 * DAY, 3)))
+    assert shown(cli) == [(f"{3 * DAY}-a", "node/gpu0", 3)]
     cli("merge", returned("jobs", ("c", 4 * DAY, 4)))
     runs = [run for run, *_ in shown(cli, "--all")]
     assert runs == ["10-a", "10-a", f"{3 * DAY}-a", f"{4 * DAY}-c"]
@@ -108,3 +110,14 @@ def test_check_judges_a_merged_run_that_is_not_the_latest(cli, returned):
     cli("merge", returned("slow", ("a", 12 * DAY, 3)))
     cli("merge", returned("good", ("a", 5 * DAY, 1)))
     assert cli("check").status == 3  # Nor does a merged run hide the latest.
+
+
+def test_show_opens_what_was_just_merged_until_there_is_a_newer_run(cli, returned):
+    for name, night, ms in (("first", 9, 1), ("late", 7, 2), ("later", 5, 3), ("next", 10, 4)):
+        assert "Warning" not in cli("merge", returned(name, ("a", night * DAY, ms))).err
+        assert shown(cli) == [(f"{night * DAY}-a", "node/gpu0", ms)]
+    write(row(run=-99999, imported_from="old.log"), path="logs")
+    cli("merge", "logs")
+    assert [run for run, *_ in shown(cli)] == ["run-99999"]
+    write(row())
+    assert [run for run, *_ in shown(cli)] == ["run1"]
