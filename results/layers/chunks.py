@@ -15,6 +15,7 @@ from scipy.special import stdtrit
 
 from results.layers.graph import MATRIX_OPERATORS
 from results.layers.mapping import Charge, Layer, LayerProfile
+from results.rows import is_shared
 from results.schema import Row
 from results.statistics import Allowance, Estimate, Spread
 
@@ -23,7 +24,12 @@ MARGIN = 0.05
 # Layer times come from one process, which cannot show how a layer varies between processes. Over
 # two builds of ResNet-50 on an H100, the unchanged chunks moved by up to 3.5%.
 _LAYER_SPREAD = 0.022
+# trtexec profiles in its own way. Its chunks of a ResNet-18 took 0.85 to 1.07 of ours on an H100,
+# where the latencies agreed to 0.5%.
+_PROFILER_SPREAD = 0.05
 _FALSE_ALARM_RATE = 0.05
+# An A100's timer ticks every 1.024 µs, and ONNX Runtime's profiler counts whole microseconds.
+_TICK_MS = 0.0011
 # An engine may compute a cheap node, such as a mask, afresh wherever it is needed. A node is
 # taken for such a one if it turns up in this many separate places.
 _RECOMPUTED = 3
@@ -53,6 +59,7 @@ class ChunkPart:
     ms: float
     reformat_ms: float
     quartiles: tuple[float, float]
+    shared: bool = False  # Another program used the device.
 
     @property
     def nodes(self) -> list[str]:
@@ -85,7 +92,8 @@ class Chunk:
         fast, slow = sorted((self.baseline, self.candidate), key=lambda part: part.ms)
         if slow.ms <= fast.ms * (1 + MARGIN):
             return ChunkVerdict.SAME
-        if slow.ms <= fast.ms * self.chance or slow.quartiles[0] <= fast.quartiles[1]:
+        by_chance = slow.ms <= max(fast.ms * self.chance, fast.ms + _TICK_MS)
+        if by_chance or slow.shared or slow.quartiles[0] <= fast.quartiles[1]:
             return ChunkVerdict.UNCLEAR
         return ChunkVerdict.FASTER if fast is self.candidate else ChunkVerdict.SLOWER
 
@@ -107,7 +115,8 @@ def cut_into_chunks(
             charges[side, charge.owner.index].append(charge)
 
     def part(members: list[tuple[int, int]], side: int) -> ChunkPart | None:
-        return _part([charge for key in members if key[0] == side for charge in charges[key]])
+        own = [charge for key in members if key[0] == side for charge in charges[key]]
+        return _part(own, is_shared(profiles[side].row))
 
     pairs = [(part(members, 0), part(members, 1)) for members in _connected(both)]
     chance = _chance(baseline.row, candidate.row, allowance, sum(map(all, pairs)))
@@ -127,6 +136,8 @@ def _chance(baseline: Row, candidate: Row, allowance: Allowance, count: int) -> 
     spreads = [allowance.between_runs(row) for row in rows]
     if not baseline["engine_hash"] or baseline["engine_hash"] != candidate["engine_hash"]:
         spreads += map(allowance.between_builds, rows)
+    if bool(baseline["imported_from"]) != bool(candidate["imported_from"]):
+        spreads.append(Spread(_PROFILER_SPREAD**2))
     own = Spread(2 * _LAYER_SPREAD**2)
     error = Estimate(0, own.variance, own.freedom).widened(*spreads)
     quantile = float(stdtrit(error.freedom, 1 - _FALSE_ALARM_RATE / 2 / max(count, 1)))
@@ -215,7 +226,7 @@ def _connected(keys: dict[_Member, set[Hashable]]) -> list[list[_Member]]:
     return groups
 
 
-def _part(charges: list[Charge]) -> ChunkPart | None:
+def _part(charges: list[Charge], shared: bool) -> ChunkPart | None:
     if not charges:
         return None
     low, high = (
@@ -226,6 +237,7 @@ def _part(charges: list[Charge]) -> ChunkPart | None:
         math.fsum(charge.ms for charge in charges),
         math.fsum(charge.ms for charge in charges if charge.layer.reformat),
         (low, high),
+        shared,
     )
 
 

@@ -62,6 +62,20 @@ def test_a_chunk_is_slower_only_beyond_what_another_process_could_give(columns, 
     assert compare_layers(*pair).chunks[0].verdict == verdict
 
 
+@pytest.mark.parametrize(("ms", "verdict"), [(0.00512, "unclear"), (0.006144, "slower")])
+def test_one_tick_of_the_timer_is_no_change(ms, verdict):
+    pair = (engine({"/a/Conv": time}) for time in (0.004096, ms))
+    assert compare_layers(*pair).chunks[0].verdict == verdict
+
+
+def test_int8_is_not_blamed_for_another_program_on_the_device():
+    half = engine({"/a/Conv": 1, "/b/Conv": 2}, precision="fp16")
+    eight = engine({"/a/Conv": 2, "/b/Conv": 1}, precision="int8", conditions="shared")
+    comparison = compare_layers(half, eight)
+    assert [chunk.verdict for chunk in comparison.chunks] == ["unclear", "faster"]
+    assert not comparison.keep_unquantized
+
+
 def test_equal_engines_have_a_chunk_called_different_1_time_in_20_at_most():
     random, names = np.random.default_rng(0), [f"/{n}/Conv" for n in range(20)]
 
