@@ -105,6 +105,7 @@ class Reason(Enum):
     NO_BASELINE = "no row to compare with matches '{detail}'"
     NOT_IN_BASELINE = "the baseline lacks this case"
     BASELINE_NOT_OK = "the baseline is {detail}"
+    OLDER_LOG = "its log is older than those that were imported before it; give it as --baseline"
     NO_RATIO = "{detail}"
     # These qualify a verdict on a number.
     IMPORTED = "imported, so without an interval"
@@ -113,6 +114,7 @@ class Reason(Enum):
     SHARED_BASELINE = "another program used the baseline's device, which may hide a slowdown"
     OTHER_UNIT = "compared with another unit of this hardware, and units differ by a few percent"
     OTHER_LOAD = "the baseline was timed with other streams, pauses, caches or lengths of pass"
+    OTHER_CAMPAIGN = "it did better in another campaign, with other files or settings"
     ONE_SLOW_CPU_NIGHT = (
         "a CPU can be slow for a night with no cause of yours; it counts if it lasts"
     )
@@ -207,6 +209,10 @@ class Finding:
     @property
     def is_suspect(self) -> bool:
         return self.verdict in (Verdict.REGRESSION, Verdict.UNCLEAR)
+
+    @property
+    def lacks_history(self) -> bool:
+        return self.reason in (Reason.NO_HISTORY, Reason.NEVER_WORKED)
 
     def reason_text(self, with_error: bool = True) -> str | None:
         own = self.reason.value.format(detail=self.detail, **self.row) if self.reason else None

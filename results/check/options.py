@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -118,6 +119,13 @@ class CheckScope:
     def is_baseline(self, row: Row) -> bool:
         return self.baseline is not None and self._tests[self.baseline](row)
 
+    @cached_property
+    def imports(self) -> list[str]:
+        """The runs that `import` made."""
+        table = self.store.tables["measurements"].scan(None, ["run_id", "imported_from"], True)
+        runs = table["run_id"].filter(table["imported_from"].is_valid()).cast(pa.string())
+        return list(runs.unique().to_pylist())
+
     def baseline_series(self, runs: list[str]) -> pa.Table:
         """Return the `run_id` and `series_id` of the rows of these runs that match the baseline."""
         assert self.baseline
@@ -138,6 +146,7 @@ class CheckScope:
 
     def _latest_run(self, runs: list[str]) -> str:
         """Only a selector of runs or campaigns reaches back: an old pass must not hide a gap."""
+        runs = self._before_imported_baseline(runs) if self.baseline else runs
         candidate = [self.candidate] if self.candidate else []
         if not {"run_id", "campaign"} & set(columns_of([*self.where, *candidate])):
             return runs[-1]
@@ -146,6 +155,16 @@ class CheckScope:
                 return str(max(found, key=runs.index))
         texts = " and ".join(f"'{text}'" for text in (*self.where, *candidate))
         raise NothingToDo(f"no row matches {texts}. `trtfleet show --all` lists them")
+
+    def _before_imported_baseline(self, runs: list[str]) -> list[str]:
+        """Leave out a baseline of logs that was imported after the run that it is to judge."""
+        for count in range(len(runs), 0, -1):
+            rows = self.rows(runs[count - 1])
+            if not any(map(self.is_baseline, rows)):
+                return runs[:count] if rows else runs
+            if not all(row["imported_from"] and self.is_baseline(row) for row in rows):
+                break
+        return runs
 
     def _matching(self, runs: list[str], *choices: Sequence[str]) -> pa.Table:
         """Return the run and series of the rows that match a selector from each of `choices`."""

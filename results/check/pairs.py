@@ -27,14 +27,17 @@ from results.check.time_series import ALWAYS_SUSPECT
 from results.compare.caveats import unknowns
 from results.compare.units import are_other_units
 from results.errors import InputError
-from results.rows import groups_by
+from results.rows import groups_by, names_no_model
 from results.schema import Row
+from results.settings import timing_of
+from results.shapes import parse_spec
 from results.statistics import Allowance, Estimate, cost_of, estimate
 from results.work import as_asked, has_figure, is_capacity
 
 _CASE = ("model", "shapes", "input_values", "batch", "precision", "profile", "concurrency")
 _SOFTWARE = ("backend", "runtime", "backend_version")
 _HARDWARE = ("kind", "device_model", "power_mode", "clocks")
+_MAYBE_UNLOGGED = ("precision", "batch", "power_mode", "clocks")
 
 
 def judge_pairs(
@@ -57,6 +60,8 @@ def judge_pairs(
         if not {row[column] for row in ours} & {row[column] for row in theirs}
     }
     names_hardware = set(named) - {*_CASE, *_SOFTWARE, "run_id"}
+    if not any(row["imported_from"] for row in ours) and any(r["imported_from"] for r in theirs):
+        names_hardware -= {"imported_from", "campaign", "device"}  # These only pick the logs.
     across_devices = bool(names_hardware) and bool(differing - {*_CASE})
     columns = [column for column in _CASE if column not in differing.intersection(named)]
     for row, base in _paired(candidates, baselines, columns, across_devices):
@@ -112,6 +117,7 @@ def _paired(
 
     cases = groups_by(baselines, case_of)
     on_device = groups_by(baselines, lambda row: (row["device"], work_of(row)))
+    of_model = groups_by(baselines, lambda row: row["model"] if "model" in columns else None)
     for row in candidates:
         alike = cases.get(case_of(row), [])
         if row["power_limit_w"] and not alike:  # An older release did not record a card's limit.
@@ -119,7 +125,39 @@ def _paired(
             alike = [base for base in unrecorded if not base["power_limit_w"]]
         if row["device"] and not alike:  # A new power mode or card must not hide a slowdown.
             alike = on_device.get((row["device"], work_of(row)), [])
+        if not alike:
+            others = of_model.get(row["model"] if "model" in columns else None, [])
+            alike = [base for base in others if _fits_a_log(row, base, columns, across_devices)]
+            alike = [base for base in alike if not _unknown(row, base)] or alike
         yield row, _nearest(row, alike)
+
+
+def _fits_a_log(row: Row, base: Row, columns: list[str], across_devices: bool) -> bool:
+    """Tell whether a log may be of the other row's case. It names no host and no profile."""
+    logs = [side for side in (row, base) if side["imported_from"]]
+    if not logs or is_capacity(row) or is_capacity(base):
+        return False
+    keys = {*columns, *(() if across_devices else _HARDWARE)} - {"profile", "input_values"}
+    keys -= {key for key in _MAYBE_UNLOGGED for log in logs if log[key] is None}
+    if any(names_no_model(log["device_model"]) for log in logs):
+        keys -= {"device_model"}
+    same_load = timing_of(row)["streams"] == timing_of(base)["streams"]
+    return same_load and all(_value(row, key) == _value(base, key) for key in keys)
+
+
+def _value(row: Row, column: str) -> object:
+    """The order of the inputs does not count."""
+    return parse_spec(row[column] or "") if column == "shapes" else row[column]
+
+
+def _unknown(row: Row, base: Row) -> str | None:
+    """Say why no ratio can be taken, if none can."""
+    if missing := unknowns(row, base, "version") or unknowns(base, row, "version"):
+        return missing
+    logs = (side for side in (row, base) if side["imported_from"])
+    if row["device"] != base["device"] and any(names_no_model(s["device_model"]) for s in logs):
+        return "no ratio: a log's device is unknown (import again with --device-model)"
+    return None
 
 
 def _nearest(row: Row, baselines: list[Row]) -> Row | None:
@@ -157,7 +195,7 @@ def _judge_status(
         return rules.still_builds(row)
     if is_capacity(row):
         return None if has_figure(row) and has_figure(base) else rules.without_capacity(row)
-    missing = unknowns(row, base, "version")
+    missing = _unknown(row, base)
     if not missing:
         return None
     ours, theirs = row["median_ms"], base["median_ms"]

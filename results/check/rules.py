@@ -280,6 +280,8 @@ def with_inherited(own: list[Finding], inherited: list[Finding], threshold: floa
 def weigh_causes(finding: Finding) -> Finding:
     """Revise a verdict on a number, given what changed with it."""
     before = finding.before
+    if finding.reason is Reason.OTHER_CAMPAIGN:
+        return finding
     if before and finding.is_suspect and _is_other_work(finding, before):
         return replace(finding, verdict=Verdict.UNCLEAR, reason=Reason.OTHER_LOAD)
     if not (finding.is_speed and finding.nights and before):
@@ -334,7 +336,8 @@ def fails_though_unclear(finding: Finding, strict: bool) -> bool:
         return False
     metric, rise = finding.metric, finding.rise
     small = metric and rise and rise < failing_rise(finding.row, metric)
-    return strict or bool(finding.rechecks) or not small or finding.reason is Reason.OTHER_LOAD
+    other_work = finding.reason in (Reason.OTHER_LOAD, Reason.OTHER_CAMPAIGN)
+    return strict or bool(finding.rechecks) or not small or other_work
 
 
 def outcome_of(findings: Sequence[Finding], strict: bool) -> CheckOutcome:

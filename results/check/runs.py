@@ -36,6 +36,7 @@ from results.check.missing import MeasurementIds, find_missing
 from results.check.nightly import judge_night
 from results.check.old_runs import OldRuns
 from results.check.options import CheckOptions, CheckScope
+from results.check.other_campaigns import maybe_continued, with_doubts
 from results.check.pairs import judge_pairs
 from results.check.renames import read_renames, rename_model
 from results.check.rules import Rechecks
@@ -167,7 +168,14 @@ def check_last_run(scope: CheckScope, runs: Sequence[Row]) -> CheckResult:
             if not (is_whole_host(row) and (host_of(row), row["model"]) in named)
         ]
         findings = _absences(store, ids[-1], gone)
-        findings += _against_history(store, ids, rows, accepted, old_runs, terms)
+        older = _older_logs(store, ids, rows)
+        findings += [rules.unjudged(row, Reason.OLDER_LOG) for row in older.values()]
+        rows = [row for row in rows if row["measurement_id"] not in older]
+        judged = _against_history(store, ids, rows, accepted, old_runs, terms)
+        for kin, their_runs in maybe_continued(store, runs, judged):
+            continued = _against_history(store, their_runs, kin, accepted, old_runs, terms)
+            judged = with_doubts(judged, continued)
+        findings += judged
     # The baseline's side of a pair may have had a run of its own, and is not missed.
     reported = {row["series_id"] for f in findings for row in (f.row, f.before) if row}
     dropped = (r for r in _candidate_rows(scope, missing.dropped) if r["series_id"] not in reported)
@@ -251,6 +259,22 @@ def _absences(store: Store, run_id: str, gone: list[Row]) -> list[Finding]:
     ]
 
 
+def _older_logs(store: Store, runs: list[str], rows: list[Row]) -> dict[str, Row]:
+    """Return, by id, the imported rows whose series has a log of a later date in an earlier run."""
+    if not any(row["imported_from"] for row in rows):
+        return {}
+    columns = ["run_id", "series_id", "measurement_id", "started_at", "imported_at"]
+    dated = store.table(columns, runs).filter(pc.field("started_at") != pc.field("imported_at"))
+    earlier = dated.filter(pc.field("run_id") != runs[-1]).sort_by("started_at").to_pylist()
+    newest = {log["series_id"]: log["started_at"] for log in earlier}
+    older = {
+        log["measurement_id"]
+        for log in dated.filter(pc.field("run_id") == runs[-1]).to_pylist()
+        if log["started_at"] < newest.get(log["series_id"], log["started_at"])
+    }
+    return {row["measurement_id"]: row for row in rows if row["measurement_id"] in older}
+
+
 def _against_history(
     store: Store,
     runs: list[str],
@@ -290,13 +314,14 @@ def _against_baseline(
         return findings
 
     matching = scope.baseline_series(earlier)
-    if not matching.num_rows:
-        return [_without_baseline(row, scope.baseline) for row in candidates]
     series = pa.array([row["series_id"] for row in candidates], pa.string())
     same_series = matching.filter(pc.is_in(matching["series_id"], series))
     renamed = any(row["model"] in terms.renames.values() for row in candidates)
-    if not (same_series.num_rows or renamed):  # As when each runtime had a run of its own.
-        baselines = list(filter(scope.is_baseline, scope.rows(matching["run_id"][-1].as_py())))
+    if not (same_series.num_rows or (renamed and matching.num_rows)):
+        # As when each runtime had a run of its own.
+        baselines = _baselines(scope, rows, matching["run_id"].to_pylist()[-1:])
+        if not (baselines or matching.num_rows):
+            return [_without_baseline(row, scope.baseline) for row in candidates]
         return terms.pairs(candidates, baselines, named)
     pinned_runs = (
         (matching if renamed else same_series)["run_id"]
@@ -306,7 +331,19 @@ def _against_baseline(
     history = read_history(scope.store, candidates, earlier, set(pinned_runs), True, terms.renames)
     pinned = nights_in(matching, history)
     counted = np.logical_or.accumulate(pinned, axis=1)
-    return terms.night(candidates, history, counted, pinned)
+    findings = terms.night(candidates, history, counted, pinned)
+    # A log that leaves its device or its precision unknown shares its series with no other row.
+    new = [finding.row for finding in findings if finding.lacks_history]
+    logs = _baselines(scope, rows, []) if new else []
+    paired = [finding for finding in terms.pairs(new, logs, named) if finding.before]
+    done = {finding.row["measurement_id"] for finding in paired}
+    return [*paired, *(f for f in findings if f.row["measurement_id"] not in done)]
+
+
+def _baselines(scope: CheckScope, judged: list[Row], runs: list[str]) -> list[Row]:
+    """Read the baseline's rows in `runs` and in every other import, even a later one."""
+    others = (run for run in dict.fromkeys([*scope.imports, *runs]) if run != judged[0]["run_id"])
+    return [row for run in others for row in scope.rows(run) if scope.is_baseline(row)]
 
 
 def _without_baseline(row: Row, selector: str | None) -> Finding:

@@ -117,8 +117,8 @@ def show_import(result: ImportResult, store: Path, output: Format) -> None:
 
 def _draw_in_brief(console: Console, rows: Sequence[Row], store: Path) -> None:
     """Name the models, the devices and the files that gave no good row."""
-    models = list(dict.fromkeys(row["model"] for row in rows))
-    devices = list(dict.fromkeys(row["device_model"] or "unknown" for row in rows))
+    models = [row["model"] for row in rows]
+    devices = [row["device_model"] or "unknown" for row in rows]
     by_status = groups_by(rows, lambda row: row["status"])
     counts = ", ".join(f"{len(own)} {status}" for status, own in by_status.items())
     lines = [
@@ -138,6 +138,7 @@ def _draw_in_brief(console: Console, rows: Sequence[Row], store: Path) -> None:
 
 
 def _some(names: Sequence[str]) -> str:
+    names = list(dict.fromkeys(names))
     more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
     return ", ".join(names[:_MOST_NAMES]) + more
 
@@ -196,7 +197,8 @@ class _Importer:
     def write(self) -> None:
         for table in ("samples", "layers", "measurements"):  # The last refers to the others.
             for run_id, rows in self._pending.get(table, {}).items():
-                self._store.append(table, run_id, rows)
+                ordered = _by_date_in_series(rows) if table == "measurements" else rows
+                self._store.append(table, run_id, ordered)
 
     def _earlier(self, run: TrtexecRun) -> list[Row]:
         """Find the rows that hold a part of this run, and nothing of another."""
@@ -244,6 +246,12 @@ class _Importer:
     def _queue(self, table: str, rows: list[Row]) -> None:
         for row in rows:
             self._pending.setdefault(table, {}).setdefault(row["run_id"], []).append(row)
+
+
+def _by_date_in_series(rows: list[Row]) -> list[Row]:
+    """A series' last row in a run is its history, so that has to be its newest log."""
+    series = groups_by(rows, lambda row: row["series_id"]).values()
+    return [row for own in series for row in sorted(own, key=lambda row: row["started_at"])]
 
 
 def _parts(row: Row) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """A check that passes means that nothing got worse, and the luck of a build fails none."""
 
 from datetime import timedelta
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -165,11 +166,47 @@ def test_a_pair_allows_for_the_spread_between_builds(engine, ms, verdict):
     assert judged(baseline="runtime=trt10")[1][0]["verdict"] == verdict
 
 
-@pytest.mark.parametrize(("model_hash", "verdict"), [("b", "unjudged"), ("a", "regression")])
+@pytest.mark.parametrize(("model_hash", "verdict"), [("b", "unclear"), ("a", "regression")])
 def test_another_campaigns_model_is_history_only_if_it_is_the_same(model_hash, verdict):
     write(*nights([1] * 3, campaign="d", model_hash="a"), measured(3, 4, model_hash=model_hash))
     assert judged()[1][0]["verdict"] == verdict
     assert judged(baseline="run3")[0] == 3
+
+
+def two_models(campaign, runs, ms, file, stock="stock", **columns):
+    for run in runs:
+        changed = measured(ms, run, campaign=campaign, model_hash=file, **columns)
+        write(changed, measured(1, run, "fine", campaign=campaign, model_hash=stock))
+
+
+@pytest.mark.parametrize(
+    ("ms", "status", "verdict"), [(3, 1, "unclear"), (1.1, 1, "unclear"), (1, 0, "unjudged")]
+)
+def test_a_campaigns_new_name_hides_no_slowdown(ms, status, verdict):
+    two_models("old", range(1, 9), 1, "a")
+    two_models("new", [9], ms, "b")
+    found, records = judged()
+    assert (found, {r["model"]: r["verdict"] for r in records}["m"]) == (status, verdict)
+    for run, campaign in ((10, "new"), (11, "newer")):
+        two_models(campaign, [run], ms, "b")
+        assert judged()[0] == status
+    accept_run(Path("trtfleet-store"), "latest")
+    two_models("newer", [12], ms, "b")
+    assert judged()[0] == 0
+
+
+def test_a_campaigns_new_name_hides_no_failure():
+    two_models("old", [1, 2], 1, "a")
+    two_models("new", [3], None, "b", status="failed", reason="no build")
+    status, [found, _] = judged()
+    assert (status, found["verdict"], found["check"]) == (1, "unclear", "status")
+
+
+@pytest.mark.parametrize(("stock", "goes_on"), [("stock", True), ("other", False)])
+def test_a_campaign_with_a_slower_namesake_passes_from_its_second_night(stock, goes_on):
+    two_models("ours", [1, 2, 3, *[5] * goes_on], 1, "a")
+    two_models("theirs", [4, 6], 3, "b", stock)
+    assert [judged(run=run)[0] for run in ("run4", "run6")] == [1, 0]
 
 
 def test_a_first_check_prints_a_few_lines(cli):
