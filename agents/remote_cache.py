@@ -99,7 +99,9 @@ def files_of(digest: str) -> dict[str, int] | None:
     folder = cache.bundles / digest
     if not digest.isalnum() or not folder.is_dir():
         return None
-    paths = [path for path in (*folder.rglob("*"), cache.kernels / digest) if path.is_file()]
+    # An engine has kernels for each driver and rebuild, of which the newest go.
+    kernels = sorted(cache.kernels.glob(f"{digest}*"), key=lambda path: path.stat().st_mtime)
+    paths = [path for path in (*folder.rglob("*"), *kernels[-1:]) if path.is_file()]
     return {path.relative_to(cache.root).as_posix(): path.stat().st_size for path in paths}
 
 

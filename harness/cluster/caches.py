@@ -76,14 +76,14 @@ def export_bundle(calls: list[Call], digest: str, target: Path) -> list[Path] | 
                 with path.open("wb") as file:
                     for offset in range(0, size, CHUNK_BYTES):
                         file.write(call(remote_cache.read_chunk, relative, offset, CHUNK_BYTES))
-            folder, kernels = staged / "bundles" / digest, staged / "kernels" / digest
+            folder = staged / "bundles" / digest
             bundle = Bundle.of(folder)
             if bundle.digest != digest:
                 continue
             written = [target / name for name in bundle.files]
             if bundle.files:
                 shutil.copytree(folder, target, dirs_exist_ok=True, copy_function=shutil.move)
-            if kernels.is_file():
+            for kernels in staged.glob("kernels/*"):
                 written.append(target / "runtime.cache")
                 written[-1].write_bytes(kernels.read_bytes()[DIGEST_BYTES:])
             return written

@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass, replace
 
 from results.procure.answer import Offer, OfferVerdict, SizedBy
 from results.procure.assessment import PowerSource
-from results.procure.caveats import assumptions as assumptions
 from results.procure.caveats import offer_caveats
 from results.procure.costs import Payment, unit_power
 from results.procure.load import Demand, Load

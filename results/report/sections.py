@@ -13,8 +13,9 @@ from results.compare.cases import IDENTITY, compare
 from results.layers import breakdown
 from results.layers.reader import LayerReader
 from results.procure.answer import Offer, procure
+from results.procure.caveats import assumptions
 from results.procure.load import Load, Terms
-from results.procure.records import assumptions, offer_records
+from results.procure.records import offer_records
 from results.procure.summary import headline
 from results.report import words
 from results.report.ranking import Point, fp32_first

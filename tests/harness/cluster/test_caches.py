@@ -1,5 +1,6 @@
 """The `cache` commands on this host's own cache, which need no Ray."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,16 @@ def test_the_selected_engine_is_exported_with_its_model(cli, stored):
     result = cli("cache", "export", "--where", "precision=fp16", "--out", "out")
     assert (result.status, result.out.split()) == (0, ["out/model.onnx", "out/engine.plan"])
     assert Path("out/engine.plan").read_text() == "engine.plan"
+
+
+def test_the_kernels_of_the_latest_driver_are_exported_too(cli, stored):
+    engine = Cache().add_files({"engine.plan": Path("engine.plan")}).digest
+    for age, driver in enumerate(["590.10", "580.00"]):
+        kernels = Cache().kernels / f"{engine}-{driver}"
+        kernels.write_bytes(bytes(32) + driver.encode())
+        os.utime(kernels, (9 - age, 9 - age))
+    cli("cache", "export", "--where", "precision=fp16", "--out", "out")
+    assert Path("out/runtime.cache").read_text() == "590.10"
 
 
 @pytest.mark.parametrize(
