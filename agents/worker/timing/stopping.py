@@ -64,10 +64,11 @@ def warm_up(
 
     If the first three agree, the device was level already, and the last two come back as samples.
     Windows grow while they disagree, so that a slow ramp does not pass for a level. A GPU that
-    has rested comes back in flat steps, which would: so it first runs for as long as it rested.
+    has rested comes back in flat steps, which would: so it runs for as long as it rested before
+    any sample is kept. The first window is never kept, and so is part of that lead-in.
     """
-    fixed_s = budget.warmup_s
-    end = now() + (min(rested_s, budget.lead_in_s) if fixed_s is None else fixed_s)
+    fixed_s, lead_in_s = budget.warmup_s, min(rested_s - budget.window_s, budget.lead_in_s)
+    end = now() + (lead_in_s if fixed_s is None else fixed_s)
     while now() < end:
         next(latencies)
     if fixed_s is not None:

@@ -101,9 +101,15 @@ def test_the_flat_steps_of_a_rested_gpu_are_not_taken_for_its_level():
     assert set(Device(h100).run(rested_s=math.inf).samples_ms) == {1}
 
 
+@pytest.mark.parametrize("rested_s", [0.01, 0.025, 0.05, 0.2])
+def test_no_sample_is_kept_from_a_step_as_long_as_the_rest(rested_s):
+    device = Device(lambda at: 1.033 if at < rested_s else 1)
+    assert set(device.run(rested_s=rested_s, keeps_level=True).samples_ms) == {1}
+
+
 @pytest.mark.parametrize(
     ("rested_s", "settings", "warmup_s"),
-    [(0.02, {}, 0.11), (5, {}, 0.34), (5, {"warmup_s": 0.1}, 0.1)],
+    [(0.02, {}, 0.09), (0.1, {}, 0.16), (5, {}, 0.34), (5, {"warmup_s": 0.1}, 0.1)],
 )
 def test_the_lead_in_follows_the_rest_unless_warm_up_is_fixed(rested_s, settings, warmup_s):
     device = Device(0.5)
