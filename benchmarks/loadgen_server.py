@@ -1,6 +1,7 @@
 """Let MLPerf LoadGen drive the worker's server. `against_loadgen` runs this in the runtime.
 
-The server is polled inside LoadGen's own callback, so that no two threads fight for the GIL.
+The server is polled inside LoadGen's own callback, so that no two threads fight for the GIL
+during a test.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import gc
 import json
 import re
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,8 @@ from typing import Any
 import mlperf_loadgen as loadgen
 
 from agents.worker.bench import DeviceBench
-from agents.worker.contract import Workspace, job_from_json
+from agents.worker.contract import Job, Workspace, job_from_json
+from agents.worker.steps import open_cuda
 from agents.worker.timing.server import Server
 
 # A callback lasts for so many mean gaps between requests. LoadGen then has the next ones ready,
@@ -30,16 +33,30 @@ WARM_UP_WINDOWS = 3
 class SystemUnderTest:
     """LoadGen's callbacks. With no server they answer at once, which shows LoadGen's own delay."""
 
-    def __init__(self, server: Server | None, rate: float) -> None:
+    def __init__(self, job: Job, server: Server | None, rate: float) -> None:
         self._server, self._gap_s = server, 1 / rate
         self._waiting: list[int] = []
         self._answers: dict[int, list[Any]] = {}
+        self._warming = bool(server)
+        self._warmer = threading.Thread(target=self._keep_warm, args=[job, server], daemon=True)
+        self._warmer.start()
+
+    def _keep_warm(self, job: Job, server: Server) -> None:
+        """LoadGen first draws its timetable. A GPU that rested meanwhile would start slowly."""
+        open_cuda(job)  # For this thread.
+        while self._warming:
+            server.send(1, time.perf_counter())
+            while not server.finished(time.perf_counter):
+                pass
 
     def issue(self, ids: list[int], _: list[int]) -> None:
         server, start = self._server, time.perf_counter()
         if server is None:
             loadgen.QuerySamplesComplete([loadgen.QuerySampleResponse(i, 0, 0) for i in ids])
             return
+        if self._warming:
+            self._warming = False
+            self._warmer.join()
         self._waiting += ids
         self._poll(server)
         while (gaps := (time.perf_counter() - start) / self._gap_s) < MOST_GAPS:
@@ -65,7 +82,9 @@ class SystemUnderTest:
         return may_send
 
 
-def run_test(server: Server | None, rate: float, limit_ms: float, seconds: float, out: Path) -> Any:
+def run_test(job: Job, server: Server | None, rate: float, seconds: float, out: Path) -> Any:
+    assert job.capacity
+    limit_ms = job.capacity.limit_ms
     settings, logs = loadgen.TestSettings(), loadgen.LogSettings()
     settings.scenario, settings.mode = loadgen.TestScenario.Server, loadgen.TestMode.PerformanceOnly
     settings.server_target_qps, settings.server_target_latency_ns = rate, int(limit_ms * 1e6)
@@ -74,7 +93,7 @@ def run_test(server: Server | None, rate: float, limit_ms: float, seconds: float
     out.mkdir(parents=True, exist_ok=True)
     logs.log_output.outdir, logs.enable_trace = str(out), False
     logs.log_mode = loadgen.LoggingMode.EndOfTestOnly
-    system = SystemUnderTest(server, rate)
+    system = SystemUnderTest(job, server, rate)
     sut = loadgen.ConstructFastSUT(system.issue, system.flush)
     library = loadgen.ConstructQSL(1, 1, lambda _: None, lambda _: None)
     gc.disable()
@@ -91,16 +110,15 @@ def run_test(server: Server | None, rate: float, limit_ms: float, seconds: float
 def main(folder: Path) -> None:
     asked = json.loads((folder / "asked.json").read_text())
     job, streams = job_from_json(asked["job"]), asked["streams"]
-    assert job.capacity
     bench = DeviceBench(job, Workspace(Path(asked["bundles"]), Path(asked["kernels"]), folder))
     ctypes.CDLL(None).prctl(PR_SET_TIMERSLACK, 1)  # Or LoadGen's every sleep is 50 µs too long.
     found, rates = [], asked["rates"]
     for _ in range(WARM_UP_WINDOWS):
         bench.window(streams, rates[0], False)
     for rate in rates:
-        test = job.capacity.limit_ms, asked["seconds"], folder / f"{rate:.0f}"
-        found.append(run_test(bench.server(streams), rate, *test))
-    found.append(run_test(None, rates[0], job.capacity.limit_ms, 1, folder / "no-server"))
+        out = folder / f"{rate:.0f}"
+        found.append(run_test(job, bench.server(streams), rate, asked["seconds"], out))
+    found.append(run_test(job, None, rates[0], 1, folder / "no-server"))
     (folder / "found.json").write_text(json.dumps(found))
 
 
