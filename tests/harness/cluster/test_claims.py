@@ -91,8 +91,8 @@ def test_a_step_waits_for_the_gpu_that_their_job_has(tmp_path):
         free, taken = ("gpu0", "gpu1")[:: 1 if number == "0" else -1]
         ours = cluster.submit("run", campaign, "--devices", "kind=gpu")
         stack.callback(ours.kill)
-        seen = said_until(ours, f"/{free}: ", "other jobs free enough GPUs")
-        assert f"/{taken}: " not in seen and f"/{taken}, until" in seen
+        seen = said_until(ours, ": 1 ok", "other jobs free enough GPUs")
+        assert f"/{free}: m " in seen and f"/{taken}: m " not in seen and f"/{taken}, until" in seen
         their_job.kill()
         assert [row["status"] for row in finish(ours).rows] == ["ok", "ok"]
 
