@@ -123,7 +123,9 @@ def test_a_plugin_library_may_have_registered_itself(faked, convnet, refusal, fa
     assert ("could not register a plugin library" in str(outcome.error)) == fails
 
 
-@pytest.mark.parametrize(("seed", "said"), [(b'timings{"Conv": "mine"}', "given"), (b"?", "none")])
+@pytest.mark.parametrize(
+    ("seed", "said"), [(b'timings{"Conv": "mine"}', "given"), (b"?" * 99, "none")]
+)
 def test_a_timing_cache_seeds_the_build_or_the_row_says_so(faked, convnet, seed, said):
     convnet.with_name("t.cache").write_bytes(seed)
     facts = build(for_worker(convnet, faked("10.3.0"), builder={"timing_cache": "t.cache"})).facts

@@ -72,7 +72,7 @@ def test_the_users_own_cache_wins_and_is_not_kept(build, tmp_path):
 
 @pytest.mark.parametrize("trouble", ["damaged", "refused", "fatal"])
 def test_a_bad_cache_is_replaced(build, monkeypatch, trouble):
-    content = b"?" if trouble == "refused" else b'timings{"Conv": "bad"}'
+    content = b"?" * 99 if trouble == "refused" else b'timings{"Conv": "bad"}'
     cache = Cache()
     cache.revise(build.key, lambda _, folder: (folder / "0").write_bytes(content))
     if trouble == "damaged":

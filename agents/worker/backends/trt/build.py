@@ -13,7 +13,7 @@ from agents.worker.backends.trt.calibrator import calibrator, check_calibration,
 from agents.worker.backends.trt.configure import configure, set_io_formats
 from agents.worker.backends.trt.inspector import inspect_layers
 from agents.worker.backends.trt.library import Library
-from agents.worker.backends.trt.timings import start_timings
+from agents.worker.backends.trt.timings import size_of, start_timings
 from agents.worker.contract import (
     ENGINE_FILE,
     MODEL_FILE,
@@ -74,7 +74,7 @@ def _build(library: Library, job: Job, workspace: Workspace, direct_io: bool) ->
         calibration = _add_calibrator(library, builder, config, inputs, recipe, workspace)
 
     timings, started_from = start_timings(library, config, job, workspace)
-    known_bytes = 0 if timings is None else memoryview(timings.serialize()).nbytes
+    known_bytes = 0 if timings is None else size_of(timings)
     layers = [network.get_layer(index) for index in range(network.num_layers)] if on_dla else []
     names = [layer.name for layer in layers if layer.type != library.trt.LayerType.CONSTANT]
     with _watched(job) if timings is not None else contextlib.nullcontext(Pass()) as readings:

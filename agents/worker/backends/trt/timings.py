@@ -21,16 +21,25 @@ def start_timings(
         files = sorted((workspace.bundles / job.kept_timings).glob("*")) if job.kept_timings else []
         seeded = TimingCache.REUSED
         unseeded = TimingCache.NONE if job.recipe.build else TimingCache.NEW
-    timings = None
+    empty_bytes, timings = size_of(_empty(library, config)), None
     for content in filter(None, (path.read_bytes() for path in files)):
         if timings is None:
             timings = _attached(library, config, content)
+            # TensorRT answers content that it cannot read with an empty cache, and may say nothing.
+            if timings is not None and size_of(timings) <= empty_bytes:
+                timings = None
         elif (more := config.create_timing_cache(content)) is not None:
             timings.combine(more, False)  # It keeps the entries that it has.
     library.log.errors.clear()
-    if timings is not None:
-        return timings, seeded
-    return library.require(_attached(library, config, b""), "start a timing cache"), unseeded
+    return (_empty(library, config), unseeded) if timings is None else (timings, seeded)
+
+
+def size_of(timings: Any) -> int:
+    return memoryview(timings.serialize()).nbytes
+
+
+def _empty(library: Library, config: Any) -> Any:
+    return library.require(_attached(library, config, b""), "start a timing cache")
 
 
 def _attached(library: Library, config: Any, content: bytes) -> Any:
@@ -39,5 +48,4 @@ def _attached(library: Library, config: Any, content: bytes) -> Any:
     timings = config.create_timing_cache(content)
     if timings is None or not config.set_timing_cache(timings, False):
         return None
-    # TensorRT answers content that it cannot read with an error and an empty cache.
     return None if content and library.log.errors else timings

@@ -25,6 +25,7 @@ class _TimingCache:
     """It holds the kernel that was picked for each operator."""
 
     def __init__(self, content):
+        content = content if len(content) > 16 else b""  # 8.6.0 says nothing of a short one.
         self._readable = content[:7] in (b"", b"timings")
         self._picks = json.loads(content[7:] or "{}") if self._readable else {}
 
