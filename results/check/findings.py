@@ -269,7 +269,7 @@ class CheckResult:
     against: str  # "its history", or the baseline's selector.
     outcome: CheckOutcome
     findings: list[Finding]  # The gravest comes first.
-    # If the latest run is an import that could not be judged, the user may have meant this one.
+    # If the latest run is an import, the user may have meant this one.
     last_measured_run: str | None
 
     @property

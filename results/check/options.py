@@ -159,10 +159,9 @@ class CheckScope:
     def _before_imported_baseline(self, runs: list[str]) -> list[str]:
         """Leave out a baseline of logs that was imported after the run that it is to judge."""
         for count in range(len(runs), 0, -1):
-            rows = self.rows(runs[count - 1])
-            if not any(map(self.is_baseline, rows)):
-                return runs[:count] if rows else runs
-            if not all(row["imported_from"] and self.is_baseline(row) for row in rows):
+            if not all(map(self.is_baseline, self.rows(runs[count - 1]))):
+                return runs[:count]
+            if runs[count - 1] not in self.imports:
                 break
         return runs
 

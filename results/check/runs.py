@@ -36,7 +36,7 @@ from results.check.missing import MeasurementIds, find_missing
 from results.check.nightly import judge_night
 from results.check.old_runs import OldRuns
 from results.check.options import CheckOptions, CheckScope
-from results.check.other_campaigns import maybe_continued, with_doubts
+from results.check.other_campaigns import accepted_elsewhere, maybe_continued, own_runs, with_doubts
 from results.check.pairs import judge_pairs
 from results.check.renames import read_renames, rename_model
 from results.check.rules import Rechecks
@@ -152,7 +152,7 @@ def check_last_run(scope: CheckScope, runs: Sequence[Row]) -> CheckResult:
     store, options, threshold = scope.store, scope.options, scope.options.threshold_fraction
     ids = [run["run_id"] for run in runs]
     rows, rechecks = scope.rows(ids[-1]), read_rechecks(store, ids[-1:])
-    accepted, renames = accepted_runs(store, ids), read_renames(store)
+    accepted, renames = accepted_runs(store, own_runs(runs)), read_renames(store)
     old_runs = OldRuns(store, runs, renames)
     missing = find_missing(store, runs, accepted, renames, old_runs.last())
     terms = _Terms(rechecks, threshold, _allowance(store, ids), renames)
@@ -171,9 +171,11 @@ def check_last_run(scope: CheckScope, runs: Sequence[Row]) -> CheckResult:
         older = _older_logs(store, ids, rows)
         findings += [rules.unjudged(row, Reason.OLDER_LOG) for row in older.values()]
         rows = [row for row in rows if row["measurement_id"] not in older]
+        accepted |= accepted_elsewhere(store, runs, rows)
         judged = _against_history(store, ids, rows, accepted, old_runs, terms)
         for kin, their_runs in maybe_continued(store, runs, judged):
-            continued = _against_history(store, their_runs, kin, accepted, old_runs, terms)
+            theirs = accepted_runs(store, their_runs) | accepted
+            continued = _against_history(store, their_runs, kin, theirs, old_runs, terms)
             judged = with_doubts(judged, continued)
         findings += judged
     # The baseline's side of a pair may have had a run of its own, and is not missed.
@@ -185,7 +187,7 @@ def check_last_run(scope: CheckScope, runs: Sequence[Row]) -> CheckResult:
 
     outcome = rules.outcome_of(findings, options.strict)
     imported = any(finding.row["imported_from"] for finding in findings)
-    maybe_wrong_run = imported and outcome.exit_status == 1 and not options.run
+    maybe_wrong_run = imported and not options.run
     return CheckResult(
         run_id=ids[-1],
         against=scope.baseline or "its history",

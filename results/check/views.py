@@ -50,7 +50,8 @@ def show_check(result: CheckResult, output: Format) -> None:
             say("\n  ".join(remark))
     if output is not Format.TABLE:
         say(headline(result))
-    if any(f.verdict is Verdict.UNCLEAR and not f.rechecks for f in result.findings):
+    unclear = (f for f in result.findings if f.verdict is Verdict.UNCLEAR)
+    if any(not f.rechecks and f.reason is not Reason.OTHER_CAMPAIGN for f in unclear):
         say("`trtfleet run --check` measures what is unclear again")
     if result.outcome is CheckOutcome.UNCLEAR_STRICT:
         say(f"What is unclear fails this check. If it is meant, {_accepting(result)}")

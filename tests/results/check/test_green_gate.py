@@ -209,6 +209,51 @@ def test_a_campaign_with_a_slower_namesake_passes_from_its_second_night(stock, g
     assert [judged(run=run)[0] for run in ("run4", "run6")] == [1, 0]
 
 
+@pytest.mark.parametrize("accepted", [False, True])
+def test_a_campaigns_new_name_mends_no_regression(accepted):
+    two_models("old", [1, 2, 3], 1, "a")
+    two_models("old", [4], 1.3, "b")
+    if accepted:
+        accept_run(Path("trtfleet-store"), "latest")
+    two_models("new", [5, 6], 1.3, "b")
+    assert [judged(run=run)[0] for run in ("run5", "run6")] == [int(not accepted)] * 2
+
+
+def test_an_accepted_namesake_hides_no_slowdown_after_a_new_name():
+    two_models("old", [1, 2, 3], 1, "a")
+    two_models("theirs", [4], 9, "z", "other")
+    accept_run(Path("trtfleet-store"), "latest")
+    two_models("new", [5], 3, "b")
+    status, [found, _] = judged()
+    assert (status, found["ratio"]) == (1, pytest.approx(3))
+
+
+def test_a_namesake_that_never_runs_fails_only_its_first_night():
+    two_models("ours", [1, 3], 1, "a")
+    two_models("theirs", [2, 4], None, "b", status="skipped", reason="no such precision")
+    assert [judged(run=run)[0] for run in ("run2", "run4")] == [1, 0]
+
+
+@pytest.mark.parametrize(("file", "status"), [("b", 0), ("a", 3)])
+def test_another_campaigns_acceptance_counts_only_for_the_same_model(file, status):
+    two_models("theirs", [1], 1, file)
+    two_models("ours", [2, 3], 1, "a")
+    two_models("ours", [4], 2, "a")
+    for run in ("run4", "run1"):
+        accept_run(Path("trtfleet-store"), run)
+    assert judged()[0] == status
+
+
+@pytest.mark.parametrize("accepted", [False, True])
+def test_only_its_own_campaigns_acceptance_lets_a_series_go(accepted):
+    two_models("ours", [1], 1, "a")
+    write(*(measured(1, run, "fine", campaign="ours", model_hash="stock") for run in (2, 4)))
+    two_models("theirs", [3], 1, "b")
+    for run in ["run2"] * accepted + ["run3"]:
+        accept_run(Path("trtfleet-store"), run)
+    assert judged()[0] == int(not accepted)
+
+
 def test_a_first_check_prints_a_few_lines(cli):
     write(*(measured(1, model=str(number)) for number in range(40)))
     assert len(cli("check").out.splitlines()) <= 5

@@ -65,6 +65,22 @@ def test_every_import_is_in_the_baseline(measure, given):
     assert outcome(baseline=LOGS) == (1, "unclear", 3)
 
 
+@pytest.mark.parametrize(("model", "status", "ratio"), [("resnet18", 1, 3), ("fine", 0, 1)])
+def test_where_reaches_past_the_logs_of_other_models(measure, model, status, ratio):
+    measure(3)
+    measure(1, "fine")
+    imported(log("a.log"))
+    imported(log("b.log", 1.001), model="fine")
+    assert outcome(baseline=LOGS, where=f"model={model}") == (status, "unclear", ratio)
+
+
+def test_an_import_that_passes_names_the_last_measured_run(measure, cli):
+    measure(3)
+    imported(log("a.log", year=2025), log("b.txt", 1.001))
+    result = cli("check", "--baseline", LOGS)
+    assert result.status == 0 and "check --run run`" in result.err
+
+
 def test_a_log_of_another_device_is_no_baseline(measure):
     Path("a.log").write_text(LOG.replace("NVIDIA H100 80GB HBM3", "NVIDIA L4"))
     imported(Path("a.log"))
