@@ -45,7 +45,7 @@ class RecordedProgress(ProgressLines):
     def __init__(self, record: Record) -> None:
         super().__init__()
         self._record, self._written_at = record, 0.0
-        self._steps: dict[str, tuple[tuple[str, int], float]] = {}
+        self._steps: list[tuple[str, int]] = []
         self._measuring = False
 
     def note_wait(self, entry: logging.LogRecord) -> bool:
@@ -69,14 +69,10 @@ class RecordedProgress(ProgressLines):
     def update(self, devices: Sequence[DeviceProgress], seconds_left: float | None) -> None:
         super().update(devices, seconds_left)
         self._measuring = True
-        now, due = time.time(), time.time() - self._written_at > _REFRESH_S
-        for device in devices:
-            step, before = (device.activity, device.done), self._steps.get(device.device)
-            if not before or before[0] != step:
-                since = before[1] if before and before[0][0] == device.activity else now
-                self._steps[device.device], due = (step, since), True
-        if due:
-            listed = [asdict(d) | {"since": self._steps[d.device][1]} for d in devices]
+        now, steps = time.time(), [(device.activity, device.done) for device in devices]
+        if steps != self._steps or now - self._written_at > _REFRESH_S:
+            self._steps = steps
+            listed = [asdict(d) | {"since": now - self._clock.seconds(d)} for d in devices]
             self._write({"devices": listed, "seconds_left": seconds_left})
 
     def _write(self, progress: object) -> None:

@@ -20,7 +20,7 @@ from harness.remote.client import Client
 from harness.remote.parcel import pack
 from harness.remote.stores import add_run_files
 from harness.remote.transfer import send_files
-from harness.run.progress import DeviceProgress, Progress, live_progress
+from harness.run.progress import DeviceProgress, Progress, ProgressLines, live_progress
 from harness.run.recorder import reopen
 from harness.run.request import Ending, RunRequest
 from harness.ssh.connection import Unreachable
@@ -156,7 +156,8 @@ class _Run:
                 log.warning("%s", event.removeprefix(_WARNING))
             else:
                 self.progress.announce(event)
-        elif devices := event.get("devices"):
+        elif (devices := event.get("devices")) and not isinstance(self.progress, ProgressLines):
+            # Only a table needs these. The run's own log has the lines about long steps.
             fields = ({key: device[key] for key in device.keys() - {"since"}} for device in devices)
             self.progress.update([DeviceProgress(**own) for own in fields], event["seconds_left"])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -18,7 +19,7 @@ from rich.text import Text
 from results.output import console, printable, say
 from results.schema import Row
 
-_LONG_STEP_S = 10
+_LONG_STEP_S, _REMINDER_S = 10, 60
 
 
 @dataclass(frozen=True)
@@ -60,23 +61,23 @@ class _StepClock:
     def seconds(self, state: DeviceProgress) -> float:
         now = time.monotonic()
         activity, since = self._began.get(state.device, (None, now))
-        if activity != state.activity or state.done == state.total:
-            since = now
+        since = since if activity == state.activity else now
         self._began[state.device] = state.activity, since
         return now - since
 
-
-def _with_minutes(state: DeviceProgress, seconds: float) -> str:
-    return f"{state.activity} ({seconds // 60:.0f} min so far)" if seconds >= 60 else state.activity
+    def with_minutes(self, state: DeviceProgress) -> str:
+        minutes = self.seconds(state) // 60
+        so_far = f" ({minutes:.0f} min so far)" if minutes and state.done < state.total else ""
+        return state.activity + so_far
 
 
 class ProgressLines(Progress):
-    """Prints a line on standard error as each job ends, and each minute during a long step."""
+    """Prints a line on standard error as each job ends, and now and then during long steps."""
 
     def __init__(self) -> None:
         self._left: float | None = None
         self._clock = _StepClock()
-        self._said: dict[str, str | None] = {}
+        self._told, self._told_at = set[tuple[str, str]](), -math.inf
 
     def announce(self, activity: str) -> None:
         say(activity)
@@ -85,13 +86,16 @@ class ProgressLines(Progress):
         say(activity)
 
     def update(self, devices: Sequence[DeviceProgress], seconds_left: float | None) -> None:
-        self._left = seconds_left
-        for state in devices:
-            seconds = self._clock.seconds(state)
-            line = _with_minutes(state, seconds) if seconds >= _LONG_STEP_S else None
-            if line and line != self._said.get(state.device):
-                say(f"{state.device}: {line}")
-            self._said[state.device] = line
+        """Name the newest long step, in one line however large the fleet is."""
+        self._left, seconds = seconds_left, self._clock.seconds
+        long = [d for d in devices if seconds(d) >= _LONG_STEP_S and d.done < d.total]
+        steps = {(state.device, state.activity) for state in long}
+        pause_s = _LONG_STEP_S if steps - self._told else _REMINDER_S
+        if long and time.monotonic() - self._told_at >= pause_s:
+            newest = min(long, key=seconds)
+            others = f"; long steps on other devices: {len(long) - 1}" if len(long) > 1 else ""
+            say(f"{newest.device}: {self._clock.with_minutes(newest)}{others}")
+            self._told, self._told_at = steps, time.monotonic()
 
     def finished(self, rows: Sequence[Row]) -> None:
         first, counts = rows[0], Counter(row["status"] for row in rows)
@@ -109,12 +113,12 @@ class _ProgressTable(Progress):
 
     def announce(self, activity: str) -> None:
         self._draw(Text(printable(activity), "dim"))
+        self._shown = None
 
     def update(self, devices: Sequence[DeviceProgress], seconds_left: float | None) -> None:
         caption = time_left(seconds_left) if seconds_left else None
         devices = [
-            replace(d, activity=_with_minutes(d, self._clock.seconds(d)), seconds_left=None)
-            for d in devices
+            replace(d, activity=self._clock.with_minutes(d), seconds_left=None) for d in devices
         ]
         drawn = devices, caption
         if drawn == self._shown:
