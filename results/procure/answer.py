@@ -182,8 +182,7 @@ def procure(
             )
             if len(models) > 1 and product.is_jetson:
                 found = for_placing(found, product.rows)
-                if demand.frame_p99_ms or all(other.sources for other in load.demands):
-                    found += list(over_all_cores(found))  # Alone, a model has its whole module.
+                found += list(over_all_cores(found))
             tried.append(tuple(Allocation((demand,), (c,), given, load.headroom) for c in found))
         possible = layouts([[option for option in options if option.serves] for options in tried])
         for way in payments(given):

@@ -197,7 +197,7 @@ class Configuration:
         if row["concurrency"]:
             return row["concurrency"] if len(self.rows) > 1 else f"{_kind(row)} of a busy module"
         if self.split > 1:
-            return f"{self.split} DLA cores"
+            return f"{self.split} DLA cores, timed apart"
         return f"{_kind(row)} alone" if row["family"] == "jetson" else None
 
 

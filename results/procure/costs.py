@@ -12,6 +12,7 @@ from results.procure.assessment import Power, PowerSource
 from results.procure.load import Load, Terms, is_slice
 from results.procure.server import utilization
 from results.procure.sizing import Allocation
+from results.rows import grouped
 
 HOURS_A_YEAR = 8760
 
@@ -110,7 +111,10 @@ def _of_busy_module(
     watts = [power.watts for power in readings]
     seen = (config.contention and config.contention.power for config in allocation.chosen)
     whole = [power.watts for power in seen if power and power.source == source]
-    added = sum(own * config.split for own, config in zip(watts, allocation.chosen, strict=True))
+    models = zip(watts, allocation.chosen, allocation.speeds, strict=True)
+    # Models that take turns on a device draw no more than the hungriest of them.
+    by_device = grouped(models, lambda model: model[2].device)
+    added = sum(max(own * config.split for own, config, _ in turns) for turns in by_device)
     return Power(max(*whole, *watts) if whole else added, source)
 
 

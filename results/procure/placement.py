@@ -65,8 +65,7 @@ def over_all_cores(found: Sequence[Configuration]) -> Iterator[Configuration]:
                 config,
                 split=count,
                 speed=config.speed.on_devices(count),
-                paced_runs=(),  # These and the capacities are of one core.
-                capacities=(),
+                paced_runs=tuple(replace(run, may_confirm=False) for run in config.paced_runs),
             )
 
 

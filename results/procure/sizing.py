@@ -8,7 +8,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
@@ -141,7 +141,7 @@ class Allocation:
         """Whether a paced run can measure it: one model, one stream and one device."""
         config, *others = self.chosen
         alone = not (others or config.row["concurrency"] or config.claim or self.capacity)
-        return alone and timing_of(config.row)["streams"] == 1
+        return alone and config.split == 1 and timing_of(config.row)["streams"] == 1
 
     @property
     def confirmation(self) -> PacedRun | None:
@@ -150,8 +150,8 @@ class Allocation:
 
     def ruled_out(self, units: int) -> str | None:
         """Say how a paced run rules out that many units. A failure alone holds beside others."""
-        pairs = zip(self.chosen, self.work(units), strict=True)
-        found = (run.rules_out(part) for config, (part, _) in pairs for run in config.paced_runs)
+        pairs = self._per_core(units)
+        found = (run.rules_out(part) for config, part in pairs for run in config.paced_runs)
         return next(filter(None, found), None)
 
     @property
@@ -219,9 +219,14 @@ class Allocation:
 
     def _above(self, units: int) -> float | None:
         """Return the limit of a measured capacity that rules out that many units, if one does."""
-        pairs = zip(self.chosen, self.work(units), strict=True)
-        found = (exceeded_limit_ms(config, part, self.headroom) for config, (part, _) in pairs)
+        found = (exceeded_limit_ms(*pair, self.headroom) for pair in self._per_core(units))
         return next(filter(None, found), None)
+
+    def _per_core(self, units: int) -> Iterator[tuple[Configuration, Demand]]:
+        """Yield each model's load on one device, which is what paced runs and capacities had."""
+        for config, (part, _) in zip(self.chosen, self.work(units), strict=True):
+            sources = part.sources and math.ceil(part.sources / config.split)
+            yield config, replace(part, rate=part.rate / config.split, sources=sources)
 
     def _overloaded(self, units: int) -> BindingLimit | None:
         share = utilization(self.work(units))
@@ -286,11 +291,16 @@ def layouts(alone: Sequence[Sequence[Allocation]]) -> list[tuple[Allocation, ...
     steady = [front for front in fronts if front[0].demands[0].sources]
     found: list[tuple[Allocation, ...]] = [(shared,) for shared in _together(fronts)]
     if len(steady) < len(fronts) and not fronts[0][0].demands[0].frame_p99_ms:
-        groups = [front for front in fronts if not front[0].demands[0].sources]
+        groups = [_on_its_own(front) for front in fronts if not front[0].demands[0].sources]
         if steady:
-            groups.append(_together(steady) if len(steady) > 1 else steady[0])
+            groups.append(_together(steady) if len(steady) > 1 else _on_its_own(steady[0]))
         found += itertools.product(*groups)
     return found
+
+
+def _on_its_own(options: Sequence[Allocation]) -> list[Allocation]:
+    """A model with units of its own uses several devices only as a whole module was measured."""
+    return [option for option in options if option.chosen[0].split == 1]
 
 
 def _together(fronts: Sequence[Sequence[Allocation]]) -> list[Allocation]:

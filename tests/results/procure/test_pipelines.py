@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from tests.support.purchases import on_jetson, stock, timed, whole_module
+from tests.support.purchases import on_jetson, paced, stock, timed, whole_module
 from tests.support.purchases import short_simulations as short_simulations
 
 CAMERAS = "--sources 8 --fps det=25 --fps cls=75"
@@ -89,6 +89,30 @@ def test_a_heavy_stage_takes_both_dla_cores(ask, sources, crops, dla, units, pla
     assert (offer["units"], offer["placement"]) == (units, place)
     if sources == 1:
         assert (offer["estimated_frame_p99_ms"], offer["watts"]) == (22, 5 + 5 * place.count("dla"))
+
+
+def heavy_stage(det="gpu0", **dla):
+    cores = (on_jetson(10, f"dla{i}", model="cls", power_w=5, **dla) for i in range(2))
+    stock(on_jetson(2, det, model="det", power_w=4), *cores)
+
+
+def test_stages_that_take_turns_on_both_cores_draw_the_power_of_two(ask):
+    heavy_stage("dla0")
+    found = ask("--sources 1 --fps det=30 --fps cls=120 --frame-p99 60")
+    assert [(offer["placement"], offer["watts"]) for offer in found] == [("dla0+dla1", 10)] * 2
+
+
+def test_bare_rates_share_both_cores_too(ask):
+    heavy_stage()
+    _, offer = ask("--rate det=240 --rate cls=480 --p99 200")
+    assert (offer["units"], offer["placement"]) == (4, "dla0+dla1")  # One core would need 8.
+
+
+@pytest.mark.parametrize(("fps", "units"), [(50, 8), (70, 4)])
+def test_a_paced_load_that_one_core_missed_bounds_each_of_two(ask, fps, units):
+    heavy_stage(**paced(1, 500, fps))
+    _, offer = ask("--sources 8 --fps det=30 --fps cls=60 --p99 60")
+    assert (offer["units"], offer["placement"]) == (units, "dla0+dla1")
 
 
 def test_the_rows_of_a_busy_module_serve_for_its_devices(ask):
