@@ -45,12 +45,16 @@ def duration_in_seconds(flag: str, text: str) -> float:
 
 def limit_in_ms(text: str, needs_unit: bool = False) -> float:
     """Parse a limit on latency, such as 20ms or 0,5s. A bare number is in milliseconds."""
-    number = r"\d{1,9}(?:\.\d+|,\d\d?)?|\.\d+"  # 1,500 has two readings.
-    found = re.fullmatch(rf"({number})\s*(s|ms|us|[µμ]s)?", text.strip().lower())
+    found = re.fullmatch(
+        r"(\d{1,9}(?:[.,]\d+)?|\.\d+)\s*(?:([muµμ]?s)(?:ec)?)?", text.strip().lower()
+    )
     if not found or (needs_unit and not found[2]):
         raise ValueError("write a time with its unit, as in 20ms or 0.5s")
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", number := found[1]):
+        whole, fraction = number.replace(",", ""), number.replace(",", ".")
+        raise ValueError(f"{number} has two readings. Write {whole} or {fraction}")
     per_unit = {"s": 1000, "ms": 1, None: 1}.get(found[2], 0.001)
-    if not (ms := round(float(found[1].replace(",", ".")) * per_unit, 6)):
+    if not (ms := round(float(number.replace(",", ".")) * per_unit, 6)):
         raise ValueError("write a time above 0")
     return ms
 

@@ -185,7 +185,7 @@ def test_a_model_with_a_fixed_batch_keeps_it(measured, tmp_path):
     ("flags", "message"),
     [
         ("20", "with its unit, as in 20ms"),
-        ("1,500ms", "with its unit, as in 20ms"),
+        ("1,500ms", "Write 1500 or 1.500"),
         ("0ms", "above 0"),
         ("60s", "10s at most"),
         ("20ms --streams 2", "--streams: a capacity search chooses its own"),
