@@ -68,7 +68,11 @@ def export(
 ) -> None:
     """Copy out a row's engine, model, and timing and calibration caches."""
     from harness.cluster.caches import export_engine
+    from results.store import Store
+    from results.store.merged import just_merged
 
+    if not run and (run := just_merged(Store.open(store))):
+        say(f"Run {run}, which was just merged. --run names another")
     exported = export_engine(store, run, where or (), address, out)
     print("\n".join(map(str, exported.paths)))
     if exported.problem:

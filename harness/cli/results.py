@@ -9,7 +9,7 @@ import typer
 from harness.cli import options as o
 from harness.cli.completion import completer
 from results.errors import InputError
-from results.output import Format
+from results.output import Format, say
 
 
 def show(
@@ -28,12 +28,14 @@ def show(
     """Print the measurements of the latest run, or of the one that was just merged."""
     from results.show import show_store
     from results.store import Store
-    from results.store.merged import last_added
+    from results.store.merged import just_merged
 
     if run and everything:
         raise InputError("give either --run or --all")
     opened = Store.open(store)
-    run_id = None if everything else opened.find_run(run) if run else last_added(opened)
+    if merged := None if run or everything else just_merged(opened):
+        say(f"Run {merged}, which was just merged. --run names another")
+    run_id = None if everything else opened.find_run(run or merged)
     show_store(opened, run_id, where or [], output, details=details, reproduce=reproduce)
 
 

@@ -59,6 +59,17 @@ def maybe_continued(
             yield [*unhashed.values()], [r["run_id"] for r in runs if r["campaign"] in campaigns]
 
 
+def replaced_campaigns(store: Store, runs: Sequence[Row]) -> set[str]:
+    """Return the former names of the last run's campaign, if it has all of their last series."""
+    last = {run["campaign"]: run["run_id"] for run in runs}
+
+    def series(campaign: str) -> set[str]:
+        return set(store.table(["series_id"], last[campaign])["series_id"].to_pylist())
+
+    former, _ = _former_names(store, runs)
+    return {name for name in former if series(name) <= series(runs[-1]["campaign"])}
+
+
 def _on_first_night(store: Store, runs: Sequence[Row], findings: Sequence[Finding]) -> list[Row]:
     """A series that has never worked lacks a history on its later nights too."""
     if not (rows := [finding.row for finding in findings if finding.lacks_history]):

@@ -42,7 +42,7 @@ from results.check.renames import read_renames, rename_model
 from results.check.rules import Rechecks
 from results.check.views import ci_files_guard, write_ci_files
 from results.compare.absences import host_of, is_whole_host
-from results.errors import NothingToDo
+from results.errors import InputError, NothingToDo
 from results.schema import Row
 from results.select import columns_of, selector_list
 from results.statistics import Allowance
@@ -203,6 +203,10 @@ def accept_run(store: Path, run: str, *, where: str | Sequence[str] | None = Non
     scope = CheckScope(opened, CheckOptions(where=tuple(selector_list(where))))
     runs = scope.runs_up_to(None if run == "latest" else run)
     run_id = runs[-1]["run_id"]
+    merged = filter(scope.rows, merged_behind(opened)) if run == "latest" else ()
+    if others := [other for other in merged if other != run_id]:
+        listed = ", ".join([*others, run_id])
+        raise InputError(f"since the merge, `check` judges runs {listed}. Accept one by its id")
     rows = scope.rows(run_id)
     if any(row["status"] == Status.PENDING for row in rows):
         raise NothingToDo(f"run {run_id} is still going. Accept it once it has ended")

@@ -19,9 +19,12 @@ from results.layers.compare import LayerComparison, are_other_files, compare_lay
 from results.layers.graph import Graph
 from results.layers.mapping import LayerProfile
 from results.layers.reader import ATTEMPT, LayerReader
+from results.output import say
+from results.rows import groups_by
 from results.schema import Row
 from results.select import columns_of, mask, no_match
 from results.store import Store
+from results.store.merged import just_merged
 from results.work import SEARCH_COLUMNS, as_asked, is_capacity
 
 # The columns of a measurement that tell a reader which engine a record is about.
@@ -151,12 +154,16 @@ class _Index:
             raise no_match(self._table, query.where)
 
     def latest_run(self) -> list[Row]:
-        """Return the rows that have layers, of the latest run that has any."""
+        """Return the rows with layers of the run that was just merged, or else of the latest."""
         table = self._table.filter(self._selected & self._reader.with_layers(self._table))
         if not table.num_rows:
             raise NothingToDo(f"none of these rows has layers. {_HOW_TO_GET_LAYERS}")
         rows = table.select(["run_id", "measurement_id"]).to_pylist()
-        return [row for row in rows if row["run_id"] == rows[-1]["run_id"]]
+        by_run, merged = groups_by(rows, lambda row: row["run_id"]), just_merged(self._store)
+        run_id = merged if merged in by_run else rows[-1]["run_id"]
+        if merged and not self._query.run:
+            say(f"These are the layers of run {run_id}. --run names another")
+        return by_run[run_id]
 
     def baselines_and_candidates(self) -> tuple[list[Row], list[Row]]:
         """Return each side's latest rows with layer times. A side with no selector is the rest."""

@@ -14,6 +14,7 @@ from agents.worker.contract import Status
 from results.check.findings import CheckResult, Finding, Reason, Verdict, gravest_first
 from results.check.history import read_history
 from results.check.options import CheckOptions, CheckScope
+from results.check.other_campaigns import replaced_campaigns
 from results.check.renames import read_renames
 from results.check.runs import check_with_merged
 from results.check.views import describe_finding, headline
@@ -66,6 +67,9 @@ def histories(
     # Imports have no order in time.
     measured = set(index["run_id"].filter(index["imported_from"].is_null()).unique().to_pylist())
     last = {run["campaign"]: at for at, run in enumerate(runs) if run["run_id"] in measured}
+    for at in sorted(last.values())[-_MOST_CAMPAIGNS:]:
+        for former in replaced_campaigns(store, runs[: at + 1]):  # Its successor is held to it.
+            last.pop(former, None)
     own = (row for row in rows if row["series_id"] and not row["imported_from"])
     shown = groups_by(own, lambda row: row["campaign"])
     scope = CheckScope(store, CheckOptions(where=tuple(where)))

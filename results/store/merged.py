@@ -59,9 +59,9 @@ def merged_behind(store: Store) -> list[str]:
     return _noted(store, "runs")
 
 
-def last_added(store: Store) -> str | None:
-    """Return the latest run of the last merge or, once there is a newer run, the store's."""
-    return next(iter(_noted(store, "last")), None) or store.find_run(None)
+def just_merged(store: Store) -> str | None:
+    """Return the last merge's latest run if it began before the store's, until there is a newer."""
+    return next(iter(_noted(store, "last")), None)
 
 
 def _noted(store: Store, key: str) -> list[str]:

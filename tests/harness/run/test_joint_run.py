@@ -121,3 +121,16 @@ def test_show_opens_what_was_just_merged_until_there_is_a_newer_run(cli, returne
     assert [run for run, *_ in shown(cli)] == ["run-99999"]
     write(row())
     assert [run for run, *_ in shown(cli)] == ["run1"]
+
+
+def test_commands_that_read_one_run_take_the_one_just_merged_and_name_it(cli):
+    examples = Path(__file__).parents[3] / "examples"
+    late = shutil.copytree(examples / "h100-changes", "late")
+    for file in Path(late).glob("*/*.parquet"):
+        if "11a1dd" not in file.name:
+            file.unlink()
+    for source in (examples / "h100-tensorrt", "late"):
+        assert cli("merge", source).status == 0
+    assert cli("layers").out.startswith("bert on head/gpu0")
+    for command in (["show"], ["layers"], ["cache", "export", "--out", "e", "--where", "batch=3"]):
+        assert "11a1dd" in cli(*command).err

@@ -88,3 +88,7 @@ def test_a_merged_run_of_the_same_campaign_is_judged_behind_a_later_one(cli):
     write(measured(2, 4), path="late")
     cli("merge", "late")
     assert cli("check").status == 3
+    refused = cli("check", "--accept", "latest")
+    assert refused.status == 2 and "run4, run5" in refused.err
+    cli("check", "--accept", "run4")
+    assert cli("check").status == 0

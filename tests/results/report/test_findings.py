@@ -63,6 +63,16 @@ def test_a_regression_stays_when_another_campaign_has_replaced_its_row(cli):
     assert "1 regression in c." in page.text("findings") and "+50.0%" in page.text("history")
 
 
+@pytest.mark.parametrize("more", [[], steady(range(1, 6), model="n")])
+def test_a_renamed_campaigns_accepted_regression_is_no_news(cli, more):
+    same = {"model_hash": "a"}
+    write(*steady(**same), timed(1.5, run=5, **same), *more)
+    write(*(timed(1.5, run=run, campaign="new", **same) for run in (6, 7)))
+    cli("check", "--accept", "run6")
+    told = report().text("findings")
+    assert "No regression in new." in told and ("1 regression in c." in told) == bool(more)
+
+
 def test_a_slowdown_between_runtimes_is_stated_though_the_mean_is_faster(cli):
     told = report("--store", EXAMPLES / "h100-changes").text("findings")
     new, old = "TensorRT-RTX 1.5.0.114 in new", "TensorRT-RTX 1.4.0.76 in old"
