@@ -23,7 +23,8 @@ def outcome_message(rows: Sequence[Row], check: CheckResult | None, status: int)
     regressions = [finding for finding in findings if finding.verdict is Verdict.REGRESSION]
     wrong = [row for row in rows if row["status"] in (Status.FAILED, Status.INACCURATE)]
     tally = ", ".join(f"{count} {name}" for name, count in counts.items())
-    details = [f"{case_name(f.row)}: {'; '.join(describe_finding(f))}" for f in regressions]
+    failing = (f for f in findings if f.is_suspect or f.verdict is Verdict.ABSENT)
+    details = [f"{case_name(f.row)}: {'; '.join(describe_finding(f))}" for f in failing]
     details += [f"{case_name(row)}: {row['status']}: {row['reason']}" for row in wrong]
     lines = [f"{first['campaign']} {'failed' if status else 'passed'}: {tally}"]
     lines += [headline(check) if check else f"Run {first['run_id']}", *details[:_MOST_LINES]]
