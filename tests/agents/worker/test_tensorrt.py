@@ -124,7 +124,8 @@ def test_a_plugin_library_may_have_registered_itself(faked, convnet, refusal, fa
 
 
 @pytest.mark.parametrize(
-    ("seed", "said"), [(b'timings{"Conv": "mine"}', "given"), (b"?" * 99, "none")]
+    ("seed", "said"),
+    [(b'timings{"Conv": "mine"}', "given"), (b"?", "none"), (b"of another device", "none")],
 )
 def test_a_timing_cache_seeds_the_build_or_the_row_says_so(faked, convnet, seed, said):
     convnet.with_name("t.cache").write_bytes(seed)

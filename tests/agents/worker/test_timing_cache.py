@@ -70,9 +70,22 @@ def test_the_users_own_cache_wins_and_is_not_kept(build, tmp_path):
     assert Cache().recall(build.key) == before
 
 
+@pytest.mark.parametrize(("bad", "said"), [(b"?", "new"), (b"of another device", "reused")])
+def test_a_bad_cache_costs_none_of_those_after_it(build, bad, said):
+    def write(_, folder):
+        (folder / "0").write_bytes(bad)
+        (folder / "1").write_bytes(good)
+
+    build("first")
+    [kept] = Cache().path(Cache().recall(build.key).bundle).iterdir()
+    good = kept.read_bytes()
+    Cache().revise(build.key, write)
+    assert build("other") == (said, "first")
+
+
 @pytest.mark.parametrize("trouble", ["damaged", "refused", "fatal"])
 def test_a_bad_cache_is_replaced(build, monkeypatch, trouble):
-    content = b"?" * 99 if trouble == "refused" else b'timings{"Conv": "bad"}'
+    content = b"?" if trouble == "refused" else b'timings{"Conv": "bad"}'
     cache = Cache()
     cache.revise(build.key, lambda _, folder: (folder / "0").write_bytes(content))
     if trouble == "damaged":

@@ -13,7 +13,7 @@ from agents.worker.backends.trt.calibrator import calibrator, check_calibration,
 from agents.worker.backends.trt.configure import configure, set_io_formats
 from agents.worker.backends.trt.inspector import inspect_layers
 from agents.worker.backends.trt.library import Library
-from agents.worker.backends.trt.timings import size_of, start_timings
+from agents.worker.backends.trt.timings import start_timings
 from agents.worker.contract import (
     ENGINE_FILE,
     MODEL_FILE,
@@ -74,7 +74,8 @@ def _build(library: Library, job: Job, workspace: Workspace, direct_io: bool) ->
         calibration = _add_calibrator(library, builder, config, inputs, recipe, workspace)
 
     timings, started_from = start_timings(library, config, job, workspace)
-    known_bytes = 0 if timings is None else size_of(timings)
+    reusing = started_from == TimingCache.REUSED
+    known_bytes = memoryview(timings.serialize()).nbytes if reusing else 0
     layers = [network.get_layer(index) for index in range(network.num_layers)] if on_dla else []
     names = [layer.name for layer in layers if layer.type != library.trt.LayerType.CONSTANT]
     with _watched(job) if timings is not None else contextlib.nullcontext(Pass()) as readings:
@@ -90,7 +91,7 @@ def _build(library: Library, job: Job, workspace: Workspace, direct_io: bool) ->
         timed = memoryview(config.get_timing_cache().serialize())
         (workspace.output / TIMING_CACHE_FILE).write_bytes(timed)
         # `check` takes `reused` for the same kernels as before, but these may be others' timings.
-        if started_from == TimingCache.REUSED and timed.nbytes > known_bytes:
+        if reusing and timed.nbytes > known_bytes:
             started_from = TimingCache.NEW
     facts: EngineFacts = {"build_s": build_s, "engine_bytes": plan.nbytes, "built_with": built_with}
     facts["timing_cache"], facts["build_disturbed"] = started_from, disturbance(readings)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from agents.worker.backends.trt.library import Library
@@ -21,31 +22,19 @@ def start_timings(
         files = sorted((workspace.bundles / job.kept_timings).glob("*")) if job.kept_timings else []
         seeded = TimingCache.REUSED
         unseeded = TimingCache.NONE if job.recipe.build else TimingCache.NEW
-    empty_bytes, timings = size_of(_empty(library, config)), None
-    for content in filter(None, (path.read_bytes() for path in files)):
-        if timings is None:
-            timings = _attached(library, config, content)
-            # TensorRT answers content that it cannot read with an empty cache, and may say nothing.
-            if timings is not None and size_of(timings) <= empty_bytes:
-                timings = None
-        elif (more := config.create_timing_cache(content)) is not None:
+    contents = filter(None, (path.read_bytes() for path in files))
+    for content in itertools.chain(contents, [b""]):
+        library.log.errors.clear()
+        timings = config.create_timing_cache(content)
+        # A configuration takes one cache and refuses a second, so the first to be taken stays.
+        if timings is not None and config.set_timing_cache(timings, False):
+            break
+    else:
+        raise library.failure("start a timing cache")
+    # TensorRT answers content that it cannot read with an error and an empty cache.
+    started_from = seeded if content and not library.log.errors else unseeded
+    for content in contents:
+        if (more := config.create_timing_cache(content)) is not None:
             timings.combine(more, False)  # It keeps the entries that it has.
     library.log.errors.clear()
-    return (_empty(library, config), unseeded) if timings is None else (timings, seeded)
-
-
-def size_of(timings: Any) -> int:
-    return memoryview(timings.serialize()).nbytes
-
-
-def _empty(library: Library, config: Any) -> Any:
-    return library.require(_attached(library, config, b""), "start a timing cache")
-
-
-def _attached(library: Library, config: Any, content: bytes) -> Any:
-    """Return the configuration's new timing cache, or None if TensorRT refuses the content."""
-    library.log.errors.clear()
-    timings = config.create_timing_cache(content)
-    if timings is None or not config.set_timing_cache(timings, False):
-        return None
-    return None if content and library.log.errors else timings
+    return timings, started_from

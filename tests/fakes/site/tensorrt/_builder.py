@@ -27,8 +27,10 @@ class Builder:
         self._logger = logger
 
     create_network = _Network
-    create_builder_config = _Config
     create_optimization_profile = _Profile
+
+    def create_builder_config(self):
+        return _Config(self._logger)
 
     def build_serialized_network(self, network, config):
         flags = sorted(flag.name for flag in config._flags)

@@ -3,6 +3,7 @@
 import json
 import os
 
+from ._callbacks import refuse
 from ._enums import (
     BuilderFlag,
     DeviceType,
@@ -25,13 +26,12 @@ class _TimingCache:
     """It holds the kernel that was picked for each operator."""
 
     def __init__(self, content):
-        content = content if len(content) > 16 else b""  # 8.6.0 says nothing of a short one.
-        self._readable = content[:7] in (b"", b"timings")
-        self._picks = json.loads(content[7:] or "{}") if self._readable else {}
+        self._foreign = content == b"of another device"
+        self._picks = json.loads(content[7:]) if content.startswith(b"timings") else {}
 
     def combine(self, input_cache, ignore_mismatch):
         self._picks = {**input_cache._picks, **self._picks}
-        return input_cache._readable
+        return not input_cache._foreign
 
     def serialize(self):
         return b"timings" + json.dumps(self._picks, sort_keys=True).encode()
@@ -46,6 +46,7 @@ class _Config:
     __slots__ = (
         "DLA_core",
         "_flags",
+        "_logger",
         "_pools",
         "_profiles",
         "_timings",
@@ -57,9 +58,10 @@ class _Config:
         ("builder_optimization_level", "max_aux_streams") if (MAJOR, MINOR) > (8, 5) else ()
     )
 
-    def __init__(self):
+    def __init__(self, logger):
+        self._logger = logger
         self._flags, self._profiles, self._pools = {BuilderFlag.TF32}, [], {}
-        self._timings = _TimingCache(b"")
+        self._timings = None
         self.default_device_type, self.DLA_core = DeviceType.GPU, -1
         if "builder_optimization_level" in self.__slots__:
             self.builder_optimization_level, self.max_aux_streams = 3, -1
@@ -81,11 +83,18 @@ class _Config:
         return len(self._profiles) - 1
 
     def create_timing_cache(self, serialized_timing_cache):
-        return _TimingCache(serialized_timing_cache)
+        cache = _TimingCache(serialized_timing_cache)
+        if serialized_timing_cache[:7] in (b"", b"timings") or cache._foreign:
+            return cache
+        return refuse(self._logger, "The timing cache will not be used!", cache)
 
     def set_timing_cache(self, cache, ignore_mismatch):
+        if self._timings is not None:  # 8.6.0 gives no reason.
+            return False
+        if cache._foreign:
+            return refuse(self._logger, "Timing cache header mismatch", False)
         self._timings = cache
-        return cache._readable
+        return True
 
     def get_timing_cache(self):
         return self._timings
