@@ -167,11 +167,16 @@ def test_the_known_changes_are_found_in_the_h100s_rows(cli):
 
 
 @pytest.mark.parametrize(
-    ("model", "within", "page"),
-    [("resnet50", 12, README), ("resnet18", 10, ROOT / "docs" / "hardware.md")],
+    ("example", "model", "within", "page"),
+    [
+        ("h100-sweep", "resnet50", 12, README),
+        ("h100-tensorrt", "resnet18", 10, ROOT / "docs" / "hardware.md"),
+    ],
 )
-def test_trtexecs_rows_stand_beside_ours_with_the_documented_ratios(cli, model, within, page):
-    store = ("--store", ROOT / "examples" / "h100-tensorrt", "--format", "json")
+def test_trtexecs_rows_stand_beside_ours_with_the_documented_ratios(
+    cli, example, model, within, page
+):
+    store = ("--store", ROOT / "examples" / example, "--format", "json")
     rows = cli("show", "--all", "--where", f"model={model},precision=fp16", *store).rows
     ours, theirs = (
         {row["batch"]: row["median_ms"] for row in pick(rows, device=device)}
