@@ -27,7 +27,7 @@ class _TimingCache:
 
     def __init__(self, content):
         self._foreign = content == b"of another device"
-        self._picks = json.loads(content[7:]) if content.startswith(b"timings") else {}
+        self._picks = json.loads(content[7:] or "{}") if content.startswith(b"timings") else {}
 
     def combine(self, input_cache, ignore_mismatch):
         self._picks = {**input_cache._picks, **self._picks}
