@@ -56,6 +56,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub(" ", text)
 
 
+def in_full(number: float) -> str:
+    """Write a number as a flag takes it: to six decimals, with no exponent or trailing zeros."""
+    return f"{number:f}".rstrip("0").removesuffix(".")
+
+
 def cell(value: Any) -> str:
     """Write a value for people to read: a float with four digits, and None as nothing."""
     if value is None:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from agents.worker.contract import Status
+from agents.worker.contract import Status, TimingCache
 from inventory.backends import backend_of
 from results.rows import grouped, groups_by
 from results.work import is_capacity
@@ -40,7 +40,8 @@ _CHANGE_FACTOR = 5
 _MOST_LEVERAGE = 3
 CAPACITY_WITH_INTERVAL = ("capacity_per_s", "capacity_low_per_s", "capacity_high_per_s")
 # Engines that were built from one timing cache have the same kernels, and so the same luck.
-NEW_TIMINGS, OLD_TIMINGS = "new", ("reused", "given")
+NEW_TIMINGS = TimingCache.NEW.value
+OLD_TIMINGS = TimingCache.REUSED.value, TimingCache.GIVEN.value
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ from harness.campaign.quantities import limit_in_ms
 from inventory.backends import BACKENDS
 from inventory.selector import KEY, parse_selector
 from results.errors import InputError, unknown
+from results.output import in_full
 from results.shapes import parse_shape, parse_spec
 
 
@@ -87,7 +88,7 @@ def _capacity_limit(given: object) -> str:
     # Under this name, a bare number could be taken for a rate.
     if (ms := limit_in_ms(str(given), needs_unit=True)) > LONGEST_LIMIT_MS:
         raise ValueError(f"a search takes a p99 limit of {LONGEST_LIMIT_MS // 1000}s at most")
-    return f"{ms:f}".rstrip("0").removesuffix(".") + "ms"
+    return f"{in_full(ms)}ms"
 
 
 def _selector(text: str) -> str:

@@ -69,10 +69,9 @@ def export(
     """Copy out a row's engine, model, and timing and calibration caches."""
     from harness.cluster.caches import export_engine
     from results.store import Store
-    from results.store.merged import just_merged
+    from results.store.merged import announce_merged
 
-    if not run and (run := just_merged(Store.open(store))):
-        say(f"Run {run}, which was just merged. --run names another")
+    run = run or announce_merged(Store.open(store))
     exported = export_engine(store, run, where or (), address, out)
     print("\n".join(map(str, exported.paths)))
     if exported.problem:

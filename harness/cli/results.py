@@ -28,14 +28,12 @@ def show(
     """Print the measurements of the latest run, or of the one that was just merged."""
     from results.show import show_store
     from results.store import Store
-    from results.store.merged import just_merged
+    from results.store.merged import announce_merged
 
     if run and everything:
         raise InputError("give either --run or --all")
     opened = Store.open(store)
-    if merged := None if run or everything else just_merged(opened):
-        say(f"Run {merged}, which was just merged. --run names another")
-    run_id = None if everything else opened.find_run(run or merged)
+    run_id = None if everything else opened.find_run(run or announce_merged(opened))
     show_store(opened, run_id, where or [], output, details=details, reproduce=reproduce)
 
 
@@ -86,7 +84,6 @@ def merge(
     A store on either side may be s3://BUCKET/FOLDER.
     """
     from harness.run.folder import merge_into
-    from results.output import say
 
     for source, count in merge_into(store, sources):
         say(f"{source}: {count} new measurements")

@@ -96,8 +96,7 @@ class Offer:
             for option in options
             if option.demands[0] in allocation.demands and allocation.count > 1
             if not self.has_no_use_for(option, options)
-            if _might_beat(option, options, allocation.count)
-            or (option.capacity and option.speeds and self.must_share(option.demands[0]))
+            if _might_beat(option, options, allocation.count) or self._is_only_a_capacity(option)
         ]
 
     def must_share(self, demand: Demand) -> bool:
@@ -105,6 +104,10 @@ class Offer:
         steady = [own[0].demands[0] for own in self.tried if own and own[0].demands[0].sources]
         beside = demand.sources and len(steady) > 1 and any(other.p99_ms for other in steady)
         return bool(demand.frame_p99_ms or beside)
+
+    def _is_only_a_capacity(self, option: Allocation) -> bool:
+        """Tell whether it is a capacity, where sharing a unit needs the times of its batches."""
+        return bool(option.capacity and option.speeds and self.must_share(option.demands[0]))
 
     def search_limit_ms(self, demand: Demand) -> float | None:
         """Return the limit of the capacity search that would size the model, if one would."""
@@ -127,8 +130,7 @@ class Offer:
             option
             for option in options
             if not self.has_no_use_for(option, options)
-            if option.is_undecided
-            or (option.capacity and option.speeds and self.must_share(option.demands[0]))
+            if option.is_undecided or self._is_only_a_capacity(option)
         ]
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from agents.worker.contract import LONGEST_LIMIT_MS
 from inventory.backends import backend_of
+from results.output import in_full
 from results.procure.answer import Offer, OfferVerdict
 from results.procure.assessment import PowerSource
 from results.procure.capacity import was_searched
@@ -151,7 +152,7 @@ def _outrun(tried: Sequence[Allocation]) -> list[Allocation]:
 
 
 def _search(row: Row, limit_ms: float) -> MissingRun:
-    limit = f"{min(limit_ms, LONGEST_LIMIT_MS):f}".rstrip("0").removesuffix(".")
+    limit = in_full(min(limit_ms, LONGEST_LIMIT_MS))
     timing = {"streams": 1, "cold_l2": False}
     purpose = f"in {row['precision']}, for its capacity within {limit} ms"
     return MissingRun(purpose, row, {"capacity": f"{limit}ms", "timing": timing})

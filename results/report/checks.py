@@ -14,7 +14,7 @@ from agents.worker.contract import Status
 from results.check.findings import CheckResult, Finding, Reason, Verdict, gravest_first
 from results.check.history import read_history
 from results.check.options import CheckOptions, CheckScope
-from results.check.other_campaigns import replaced_campaigns
+from results.check.other_campaigns import own_runs, replaced_campaigns
 from results.check.renames import read_renames
 from results.check.runs import check_with_merged
 from results.check.views import describe_finding, headline
@@ -99,7 +99,7 @@ def _history(
             if np.isfinite(values).sum() >= (2 if row["status"] == Status.OK else 1)
         }
     name = runs[-1]["campaign"] or "the run"
-    own = {run["run_id"] for run in runs[:-1] if run["campaign"] == runs[-1]["campaign"]}
+    own = set(own_runs(runs)[:-1])
     checked = check_with_merged(scope, runs, [run for run in merged if run in own])
     flags = [word for text in scope.where for word in ("--where", text)]
     if not is_latest or set(merged) - own:

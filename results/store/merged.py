@@ -10,6 +10,7 @@ import json
 from collections import Counter
 from collections.abc import Collection
 
+from results.output import say
 from results.store.store import BaseStore, Store
 
 _MARK = ".merged"
@@ -62,6 +63,13 @@ def merged_behind(store: Store) -> list[str]:
 def just_merged(store: Store) -> str | None:
     """Return the last merge's latest run if it began before the store's, until there is a newer."""
     return next(iter(_noted(store, "last")), None)
+
+
+def announce_merged(store: Store) -> str | None:
+    """Return `just_merged`, and tell the user that it is taken in place of the latest run."""
+    if run_id := just_merged(store):
+        say(f"Run {run_id}, which was just merged. --run names another")
+    return run_id
 
 
 def _noted(store: Store, key: str) -> list[str]:

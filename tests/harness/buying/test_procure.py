@@ -216,6 +216,9 @@ def test_input_sizes_are_not_mixed(cli, ask):
         ("--rate m=5 --price 12.000", "could be 12000 or a fraction"),
         ("--rate m=5 --price-per-hour 1,006", "could be 1006 or a fraction"),
         ("--rate m=5 --devices-per-host 0", "not a count"),
+        ("--sources 2 --fps m=3 --rate n=5 --frame-p99 9", "every stage an --fps"),
+        ("--rate m=1 --rate n=5000 --frame-p99 9", "in their order"),
+        ("--rate m=1 --frame-p99 soon", "write a time"),
     ],
 )
 def test_bad_input(cli, line, said):

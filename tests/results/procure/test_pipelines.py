@@ -124,17 +124,3 @@ def test_a_stage_without_a_p99_is_measured_again(ask):
     stock(timed(10, model="det", p99_ms=None), timed(2, model="cls"))
     offer, _ = ask(f"{CAMERAS} --frame-p99 50")
     assert offer["verdict"] == "not judged" and "--seconds 2" in offer["to_measure"]
-
-
-@pytest.mark.parametrize(
-    ("line", "said"),
-    [
-        ("--sources 2 --fps m=3 --rate n=5 --frame-p99 9", "every stage an --fps"),
-        ("--rate m=1 --rate n=5000 --frame-p99 9", "in their order"),
-        ("--rate m=1 --frame-p99 soon", "write a time"),
-    ],
-)
-def test_bad_pipelines(cli, line, said):
-    stock(timed(1), timed(1, model="n"))
-    result = cli("procure", *line.split())
-    assert result.status == 2 and said in result.err
