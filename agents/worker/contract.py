@@ -5,7 +5,6 @@ Both travel as JSON. A file is named by the digest of the bundle (a cache folder
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -30,7 +29,10 @@ LEAST_CALIBRATED_SHARE = 0.25
 # An engine rounds in more places than the run that measures rounding, so it may err this much more.
 ROUNDING_SLACK = 5
 # How long a capacity search waits for power and temperature to settle.
+# An A100's timer ticks every 1.024 µs, and ONNX Runtime's profiler counts whole microseconds.
+COARSEST_TICK_MS = 0.0011
 LONGEST_WARMING_S = 900
+RISE_S = 45  # A sensor reads whole degrees, so a rise of two a minute takes this long to show.
 
 
 class TextEnum(str, Enum):
@@ -197,7 +199,11 @@ class Capacity:
 
     def window_s(self, budget: Budget) -> float:
         """Return how long one rate is offered. A queue needs several limits' time to show."""
-        return max(min(2 * budget.max_seconds, budget.seconds or math.inf), 10 * self.limit_s)
+        return max(budget.window_of_load_s, 10 * self.limit_s)
+
+    def rise_s(self, budget: Budget) -> float:
+        """Return how long the temperature is watched for a rise. A hurried budget shortens it."""
+        return RISE_S * min(1, budget.window_of_load_s)
 
     def longest_window_s(self, budget: Budget) -> float:
         """A low rate is offered for longer, to have enough requests for a p99."""

@@ -10,6 +10,7 @@ classes. A new builder option is one field of `_SharedBuilderOptions`, which
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from typing import Any, Literal
@@ -186,6 +187,11 @@ class Budget:
         pauses = self.idle_s * (self.min_iterations + 3)
         again = self.at_the_power_cap()
         return warmup + sampling + pauses + (again.most_s if again else 0)
+
+    @property
+    def window_of_load_s(self) -> float:
+        """How long a capacity search offers one rate, at the least."""
+        return min(2 * self.max_seconds, self.seconds or math.inf)
 
     @property
     def spans_a_clock_cycle(self) -> bool:

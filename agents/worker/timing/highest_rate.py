@@ -9,7 +9,7 @@ from typing import Protocol, Sequence
 
 import numpy as np
 
-from agents.worker.contract import LONGEST_WARMING_S, Pass
+from agents.worker.contract import LONGEST_WARMING_S, RISE_S, Pass
 from agents.worker.timing.long_run import Queue
 from agents.worker.timing.paced import poisson_arrivals
 from agents.worker.timing.server import BatchTimes
@@ -21,7 +21,7 @@ _STEP, _LONGEST_STRIDE = 1.015, 4
 _LONGEST_DROP = 1.13  # After a rate that did not hold, so that a spell of noise costs little.
 _LEAST_WINDOWS, _HELD_WINDOWS = 18, 5
 _LEVEL_C, _LEVEL_POWER = 1.0, 0.04
-_RISE_WINDOWS = 12  # A sensor reads whole degrees, so a slow rise takes this long to show.
+_RISE_WINDOWS = 12
 _FEW_REQUESTS = 8000  # A window with fewer tells too little of a long run's bursts.
 _LUCKY_REQUESTS = 1000  # With fewer, it may pass at any rate.
 
@@ -68,8 +68,13 @@ def p99_ms(windows: Sequence[Window]) -> float:
     return float(np.percentile(np.concatenate([window.latencies_ms for window in windows]), 99))
 
 
-def highest_rate(bench: Bench, limit_ms: float, warming_s: float = 0) -> HighestRate:
-    """Add streams while that helps. Confirm the best, after `warming_s` of load at the least."""
+def highest_rate(
+    bench: Bench, limit_ms: float, warming_s: float = 0, rise_s: float = RISE_S
+) -> HighestRate:
+    """Add streams while that helps. Confirm the best, after `warming_s` of load at the least.
+
+    A temperature is level once it has not risen for `rise_s`.
+    """
     best, streams, lightest = 0.0, 0, _LIGHTEST / sum(bench.times[min(bench.times)])
     while throughput := bench.throughput(streams + 1):
         found = _bisect(bench, streams + 1, limit_ms, max(best * _COARSE, lightest), throughput)
@@ -78,7 +83,7 @@ def highest_rate(bench: Bench, limit_ms: float, warming_s: float = 0) -> Highest
         best, streams = found, streams + 1
     if not best:
         return HighestRate(0, 0, 0, 1, ())
-    windows, settled = _until_settled(bench, streams, limit_ms, best, lightest, warming_s)
+    windows, settled = _until_settled(bench, streams, limit_ms, best, lightest, warming_s, rise_s)
     rate, step = geometric_mean(window.rate for window in _last_third(windows)), _STEP
     worked_out = _worked_out(bench, streams, limit_ms, windows, lightest)
     rate, windows = min([rate, *worked_out[1:2]]), _as_warm_as_the_last(windows)
@@ -126,7 +131,13 @@ def _worked_out(
 
 
 def _until_settled(
-    bench: Bench, streams: int, limit_ms: float, rate: float, least: float, warming_s: float
+    bench: Bench,
+    streams: int,
+    limit_ms: float,
+    rate: float,
+    least: float,
+    warming_s: float,
+    rise_s: float,
 ) -> tuple[list[Window], bool | None]:
     """Follow the limit up and down while the device warms, and tell whether that has ended."""
     windows: list[Window] = []
@@ -139,7 +150,7 @@ def _until_settled(
         rate = max(least, rate * _STEP ** (stride if passed else -stride))
         spent_s = sum(window.seconds for window in windows)
         if len(windows) >= _LEAST_WINDOWS and spent_s >= min(warming_s, LONGEST_WARMING_S):
-            level = _level(windows)
+            level = _level(windows, rise_s)
             if level is not False or spent_s >= LONGEST_WARMING_S:
                 return windows, level
 
@@ -155,7 +166,7 @@ def _as_warm_as_the_last(windows: list[Window]) -> list[Window]:
     return windows[next(index for index, degrees in enumerate(celsius) if degrees >= warm) :]
 
 
-def _level(windows: list[Window]) -> bool | None:
+def _level(windows: list[Window], rise_s: float) -> bool | None:
     """Tell whether power and temperature are level, or None if neither is known.
 
     A fixed share of all the windows is looked at, so that a slow rise adds up and is seen.
@@ -165,8 +176,9 @@ def _level(windows: list[Window]) -> bool | None:
         verdicts.append(abs(watts[1] - watts[0]) < _LEVEL_POWER * watts[1])
     if celsius := _early_and_late(_last_third(windows), "temperature_c"):
         verdicts.append(abs(celsius[1] - celsius[0]) < _LEVEL_C)
-    if celsius := _early_and_late(windows[-_RISE_WINDOWS:], "temperature_c"):
-        verdicts.append(celsius[1] - celsius[0] <= _LEVEL_C)
+    count = max(_RISE_WINDOWS, round(rise_s / windows[-1].seconds))
+    if celsius := _early_and_late(windows[-count:], "temperature_c"):
+        verdicts.append(len(windows) >= count and celsius[1] - celsius[0] <= _LEVEL_C)
     return all(verdicts) if verdicts else None
 
 

@@ -61,10 +61,11 @@ def test_a_device_that_misses_the_limit_at_any_load_has_no_capacity():
 
 
 @pytest.mark.usefixtures("many_requests")
-def test_the_rate_is_that_of_the_hot_device_however_slowly_it_warms():
+@pytest.mark.parametrize(("cold_c", "time_constant_s"), [(40, 60), (70, 200)])
+def test_the_rate_is_that_of_the_hot_device_however_slowly_it_warms(cold_c, time_constant_s):
     def heat(seconds):
-        celsius = 85 - 45 * math.exp(-seconds / 60)
-        return celsius, 1.5 if celsius > 80 else 1
+        celsius = 85 - (85 - cold_c) * math.exp(-seconds / time_constant_s)
+        return round(celsius), 1.5 if celsius > 80 else 1
 
     cold = highest_rate(MadeUpBench({8: 1}, requests=250), 10)
     hot = highest_rate(MadeUpBench({8: 1}, heat=heat, requests=250), 10)
@@ -81,9 +82,9 @@ def test_the_interval_spans_a_spell_in_which_the_host_was_slower():
 
 @pytest.mark.usefixtures("many_requests")
 def test_stalls_while_a_rate_is_held_lower_it_by_small_steps():
-    bench = MadeUpBench({8: 1}, heat=lambda s: (60, 50 if 24 <= s < 32 else 1), requests=200)
+    bench = MadeUpBench({8: 1}, heat=lambda s: (60, 50 if 51 <= s < 59 else 1), requests=200)
     highest_rate(bench, 10)
-    rates = [rate for _, rate in bench.offered[25:]]
+    rates = [rate for _, rate in bench.offered[52:]]
     assert 1.1 < max(before / after for before, after in itertools.pairwise(rates)) < 1.14
 
 
