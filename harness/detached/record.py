@@ -85,8 +85,8 @@ class Record:
         """Whether this machine started the run. Machines may share a home folder."""
         machine = self.read().machine
         # The variable may have been set since, or to tell this machine from one with the same id.
-        before = f"{socket.gethostname()} {hardware_id()}", _as_earlier_releases_wrote()
-        return machine.rpartition(" ")[2] == lasting_id() or machine in before
+        before = f"{socket.gethostname()} {hardware_id()}"
+        return machine.rpartition(" ")[2] == lasting_id() or machine == before
 
     def read(self) -> RunState:
         stored = json.loads(self._state.read_text())
@@ -123,12 +123,6 @@ def write_json(path: Path, value: object, durable: bool = False) -> None:
 
 def this_machine() -> str:
     return f"{socket.gethostname()} {lasting_id()}"
-
-
-def _as_earlier_releases_wrote() -> str:
-    with contextlib.suppress(OSError):
-        return f"{socket.gethostname()} {Path('/etc/machine-id').read_text().strip()[:8]}"
-    return socket.gethostname()
 
 
 def runs_folder() -> Path:

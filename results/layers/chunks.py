@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from scipy.special import stdtrit
 
+from agents.worker.contract import COARSEST_TICK_MS
 from results.layers.graph import MATRIX_OPERATORS
 from results.layers.mapping import Charge, Layer, LayerProfile
 from results.rows import is_shared
@@ -28,8 +29,6 @@ _LAYER_SPREAD = 0.022
 # where the latencies agreed to 0.5%.
 _PROFILER_SPREAD = 0.05
 _FALSE_ALARM_RATE = 0.05
-# An A100's timer ticks every 1.024 µs, and ONNX Runtime's profiler counts whole microseconds.
-_TICK_MS = 0.0011
 # An engine may compute a cheap node, such as a mask, afresh wherever it is needed. A node is
 # taken for such a one if it turns up in this many separate places.
 _RECOMPUTED = 3
@@ -92,7 +91,7 @@ class Chunk:
         fast, slow = sorted((self.baseline, self.candidate), key=lambda part: part.ms)
         if slow.ms <= fast.ms * (1 + MARGIN):
             return ChunkVerdict.SAME
-        by_chance = slow.ms <= max(fast.ms * self.chance, fast.ms + _TICK_MS)
+        by_chance = slow.ms <= max(fast.ms * self.chance, fast.ms + COARSEST_TICK_MS)
         if by_chance or slow.shared or slow.quartiles[0] <= fast.quartiles[1]:
             return ChunkVerdict.UNCLEAR
         return ChunkVerdict.FASTER if fast is self.candidate else ChunkVerdict.SLOWER

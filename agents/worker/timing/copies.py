@@ -48,28 +48,21 @@ class RoundTrip:
         self.queueing_s = time.perf_counter() - start - self.enqueue_s
         cuda.wait()
 
-    def copies_ms(self, cuda: Cuda) -> tuple[float, float]:
-        """Time the copies in and out. They queue behind a pause, so that Python is not timed."""
-        start, between, end = cuda.events(3)
-        cuda.hold(2 * self.queueing_s + 1e-4)
-        cuda.record(start)
-        self.copy_in(cuda)
-        cuda.record(between)
-        self.copy_out(cuda)
-        cuda.record(end)
-        return cuda.elapsed_ms(start, between), cuda.elapsed_ms(between, end)
+    def stages_ms(self, cuda: Cuda, computing: bool = True) -> list[float]:
+        """Time the copy in, the compute if asked, and the copy out of one batch.
 
-    def stages_ms(self, cuda: Cuda) -> list[float]:
-        """Time the copy in, the compute and the copy out of one batch, queued in the same way."""
-        events = cuda.events(4)
-        cuda.hold(2 * (self.queueing_s + self.enqueue_s) + 1e-4)
+        They queue behind a pause, so that Python is not timed.
+        """
+        events = cuda.events(4 if computing else 3)
+        cuda.hold(2 * (self.queueing_s + (self.enqueue_s if computing else 0)) + 1e-4)
         cuda.record(events[0])
         self.copy_in(cuda)
         cuda.record(events[1])
-        self.lane.launch()
-        cuda.record(events[2])
+        if computing:
+            self.lane.launch()
+            cuda.record(events[2])
         self.copy_out(cuda)
-        cuda.record(events[3])
+        cuda.record(events[-1])
         return [cuda.elapsed_ms(*pair) for pair in zip(events, events[1:])]
 
     def outputs_digest(self) -> list[int]:
@@ -101,7 +94,8 @@ def time_copies(lane: Lane) -> TimingPass:
             start = time.perf_counter()
             trip()
             whole_ms = (time.perf_counter() - start) * 1000
-            trips.append((*trip.copies_ms(lane.cuda), trip.enqueue_s * 1000, whole_ms))
+            copies_ms = trip.stages_ms(lane.cuda, computing=False)
+            trips.append((*copies_ms, trip.enqueue_s * 1000, whole_ms))
     except StepError as error:
         if error.fault == Fault.CRASH:
             raise

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import median, median_grouped, stdev
 from typing import Callable, Iterator, Sequence
 
-from agents.worker.contract import TextEnum, TimingPass
+from agents.worker.contract import COARSEST_TICK_MS, TextEnum, TimingPass
 from agents.worker.settings import Budget
 
 Clock = Callable[[], float]
@@ -17,7 +17,6 @@ Clock = Callable[[], float]
 _PASSES_WITHOUT_GRAPHS = 5
 _MOST_KEPT = 100_000
 _DRIFT_NEEDS_S = 10
-_COARSEST_TICK_MS = 0.0011
 _WINDOW_SAMPLES, _WINDOW_GROWTH = 3, 1.5
 # Shares of the asked interval that a trend, and one pass's own error, may take.
 _TREND_SHARE, _ERROR_SHARE = 1 / 4, 1 / 3
@@ -147,7 +146,7 @@ def pass_median(samples: Sequence[float]) -> float:
     """Interpolate between the clock's ticks. On a tick, all passes would agree exactly."""
     values = sorted(set(samples))
     tick = min((high - low for low, high in zip(values, values[1:])), default=math.inf)
-    return median_grouped(samples, tick) if tick <= _COARSEST_TICK_MS else median(samples)
+    return median_grouped(samples, tick) if tick <= COARSEST_TICK_MS else median(samples)
 
 
 def least_passes(passes: Sequence[TimingPass], budget: Budget) -> int:

@@ -165,12 +165,3 @@ def test_a_clone_that_only_the_variable_tells_apart_leaves_the_run_alone(record,
     assert record.is_local
     monkeypatch.setattr(socket, "gethostname", lambda: "clone")
     assert not record.is_local
-
-
-def test_a_record_of_an_earlier_release_is_still_this_machines(record):
-    image = Path("/etc/machine-id")
-    old = socket.gethostname() + (f" {image.read_text().strip()[:8]}" if image.exists() else "")
-    record.update(machine=old)
-    assert record.is_local
-    record.update(machine=f"other-{old}")
-    assert not record.is_local
