@@ -24,6 +24,8 @@ SETUP = (
 )
 # A failure of another kind, such as a host that was down, says nothing against older rows.
 _LASTING_FAULTS = (Fault.MODEL, Fault.SHAPE, Fault.UNSUPPORTED, Fault.MEMORY)
+# On an H100, the GPU idles for 12 µs between two slots' batches, and a launch takes the host 8.
+_HANDOVER_MS = 0.02
 _NO_RATE = 1e-30  # It stands for a capacity of 0, by which nothing can be divided.
 _OUTDATED = "measured before the model's content changed"
 # Earlier releases said `passed` beside these notes.
@@ -274,7 +276,10 @@ def speed_of(rows: Sequence[Row]) -> Speed:
     batch, streams = rows[0]["batch"] or 1, timing_of(rows[0])["streams"]
     if rows[0]["capacity_limit_ms"]:
         return Speed(batch, rows[0]["capacity_per_s"] or _NO_RATE, rows[0]["capacity_p99_ms"] or 0)
-    tail = max((r["p99_ms"] or r["p90_ms"] or r["median_ms"]) + copies_ms(r) for r in rows)
+    tail = max(
+        (r["p99_ms"] or r["p90_ms"] or r["median_ms"]) + copies_ms(r) + _handover_ms(r)
+        for r in rows
+    )
     steps = list(map(steps_of, rows))
     rate = sum(own.rate(batch, streams) for own in steps)
     lanes = len(rows) * streams
@@ -320,7 +325,14 @@ def steps_of(row: Row) -> Steps:
     if streams == 1 and not row["concurrency"]:
         # A queue drains at the mean, which slow iterations put above the median.
         busy_ms *= max(1, (row["mean_ms"] or 0) / row["median_ms"])
-    return Steps(row["h2d_ms"] or 0, busy_ms * streams, row["d2h_ms"] or 0, busy_ms)
+    compute_ms = busy_ms * streams + _handover_ms(row)
+    busy_ms += _handover_ms(row) if streams == 1 else 0  # Other streams would fill the gap.
+    return Steps(row["h2d_ms"] or 0, compute_ms, row["d2h_ms"] or 0, busy_ms)
+
+
+def _handover_ms(row: Row) -> float:
+    """Return what a served batch takes beyond its copies and a compute that was timed in a loop."""
+    return _HANDOVER_MS if copies_ms(row) else 0
 
 
 def _problem(row: Row, criteria: RowCriteria) -> str | None:

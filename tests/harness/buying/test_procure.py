@@ -33,7 +33,7 @@ def test_the_costs_of_a_card_and_of_a_board(ask):
     assert (module["units"], module["binding_limit"]) == (7, "sources")
     assert module["total_cost"] == pytest.approx(7 * 900 + 7 * 40 * 26.28 * 0.2)
     assert (bought["units"], bought["batch"], bought["binding_limit"]) == (2, 8, "throughput")
-    assert (bought["fill_ms"], bought["service_ms"]) == (0, 12)
+    assert (bought["fill_ms"], bought["service_ms"]) == (0, 12.02)
     assert 10 < bought["wait_ms"] < 15  # The batch in progress, and at times a part of another.
     assert bought["total_cost"] == pytest.approx(15_000 + 650 * 26.28 * 0.2)
     assert bought["cost_per_million"] == pytest.approx(18_416.4 / 113_529.6)

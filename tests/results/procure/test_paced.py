@@ -136,8 +136,9 @@ def test_a_cheaper_estimate_names_what_is_confirmed():
 def test_copies_count_and_their_absence_is_said():
     copies, demand = {"h2d_ms": 0.75, "d2h_ms": 0.25}, Demand("m", 8000)
     alone, streamed = timed(1, **copies), timed(1, streams=2, **copies)
-    assert [answer([alone], demand)[c] for c in ("units", "service_ms", "copies_ms")] == [10, 2, 1]
-    assert answer([streamed], demand)["units"] == 10  # Each stream waits for its own copies.
+    found = answer([alone], demand)  # A handover of 20 µs takes it past ten units' 8,000 a second.
+    assert [found[c] for c in ("units", "service_ms", "copies_ms")] == [11, 2.02, 1]
+    assert answer([streamed], demand)["units"] == 11  # Each stream waits for its own copies.
     assert answer(whole_module(1, 3, **copies), demand)["units"] == 6
     rows, load = whole([alone, timed(1, device="b/gpu0", device_model="Old")]), Load((demand,))
     assert "copies to and from Old, which" in " ".join(
