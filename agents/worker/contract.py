@@ -32,7 +32,9 @@ ROUNDING_SLACK = 5
 # An A100's timer ticks every 1.024 µs, and ONNX Runtime's profiler counts whole microseconds.
 COARSEST_TICK_MS = 0.0011
 LONGEST_WARMING_S = 900
-RISE_S = 45  # A sensor reads whole degrees, so a rise of two a minute takes this long to show.
+# A sensor reads whole degrees, so a slow rise takes this long to show. A module's heat sink takes
+# minutes to warm, and a card's under its fans about one.
+RISE_S, _MODULE_RISE_S = 24, 120
 
 
 class TextEnum(str, Enum):
@@ -201,9 +203,10 @@ class Capacity:
         """Return how long one rate is offered. A queue needs several limits' time to show."""
         return max(budget.window_of_load_s, 10 * self.limit_s)
 
-    def rise_s(self, budget: Budget) -> float:
+    def rise_s(self, budget: Budget, target: Target) -> float:
         """Return how long the temperature is watched for a rise. A hurried budget shortens it."""
-        return RISE_S * min(1, budget.window_of_load_s)
+        whole_s = _MODULE_RISE_S if target.shares_module else RISE_S
+        return whole_s * min(1, budget.window_of_load_s)
 
     def longest_window_s(self, budget: Budget) -> float:
         """A low rate is offered for longer, to have enough requests for a p99."""

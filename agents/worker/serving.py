@@ -104,7 +104,9 @@ def capacity_pass(job: Job, workspace: Workspace) -> Outcome:
     assert job.capacity
     start, bench = time.monotonic(), DeviceBench(job, workspace)
     warming_s = (job.budget.warmup_s or 0) + (job.budget.seconds or 0)
-    found = highest_rate(bench, job.capacity.limit_ms, warming_s, job.capacity.rise_s(job.budget))
+    found = highest_rate(
+        bench, job.capacity.limit_ms, warming_s, job.capacity.rise_s(job.budget, job.target)
+    )
     readings = [window.readings for window in found.held]
     watts = [power for reading in readings if (power := reading.get("power_w"))]
     columns: dict[str, Any] = {

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from agents.worker.bench import window_size
+from agents.worker.contract import Capacity, Target
+from agents.worker.settings import Budget
 from agents.worker.timing import server
 from agents.worker.timing.highest_rate import highest_rate, p99_ms
 from agents.worker.timing.paced import poisson_arrivals
@@ -61,14 +63,20 @@ def test_a_device_that_misses_the_limit_at_any_load_has_no_capacity():
 
 
 @pytest.mark.usefixtures("many_requests")
-@pytest.mark.parametrize(("cold_c", "time_constant_s"), [(40, 60), (70, 200)])
-def test_the_rate_is_that_of_the_hot_device_however_slowly_it_warms(cold_c, time_constant_s):
+@pytest.mark.parametrize(
+    ("cold_c", "time_constant_s", "jetson"), [(40, 60, False), (70, 120, False), (76, 300, True)]
+)
+def test_the_rate_is_that_of_the_hot_device_however_slowly_it_warms(
+    cold_c, time_constant_s, jetson
+):
+    rise_s = Capacity(10, 8, {}).rise_s(Budget(), Target("gpu", "", shares_module=jetson))
+
     def heat(seconds):
         celsius = 85 - (85 - cold_c) * math.exp(-seconds / time_constant_s)
         return round(celsius), 1.5 if celsius > 80 else 1
 
     cold = highest_rate(MadeUpBench({8: 1}, requests=250), 10)
-    hot = highest_rate(MadeUpBench({8: 1}, heat=heat, requests=250), 10)
+    hot = highest_rate(MadeUpBench({8: 1}, heat=heat, requests=250), 10, rise_s=rise_s)
     assert hot.settled
     assert hot.rate == pytest.approx(cold.rate / 1.5, rel=0.06)
 
@@ -82,9 +90,9 @@ def test_the_interval_spans_a_spell_in_which_the_host_was_slower():
 
 @pytest.mark.usefixtures("many_requests")
 def test_stalls_while_a_rate_is_held_lower_it_by_small_steps():
-    bench = MadeUpBench({8: 1}, heat=lambda s: (60, 50 if 51 <= s < 59 else 1), requests=200)
+    bench = MadeUpBench({8: 1}, heat=lambda s: (60, 50 if 30 <= s < 38 else 1), requests=200)
     highest_rate(bench, 10)
-    rates = [rate for _, rate in bench.offered[52:]]
+    rates = [rate for _, rate in bench.offered[31:]]
     assert 1.1 < max(before / after for before, after in itertools.pairwise(rates)) < 1.14
 
 

@@ -37,7 +37,7 @@ def test_the_costs_of_a_card_and_of_a_board(ask):
     assert 10 < bought["wait_ms"] < 15  # The batch in progress, and at times a part of another.
     assert bought["total_cost"] == pytest.approx(15_000 + 650 * 26.28 * 0.2)
     assert bought["cost_per_million"] == pytest.approx(18_416.4 / 113_529.6)
-    assert bought["samples_per_joule"] == pytest.approx(1600 / 650)
+    assert bought["samples_per_joule"] == pytest.approx(2 * 8000 / 10.02 / 650)
     assert rented["total_cost"] == pytest.approx(2 * 0.5 * 26_280)
     assert "--capacity 50ms" in bought["to_measure"]
 

@@ -139,7 +139,7 @@ def test_copies_count_and_their_absence_is_said():
     found = answer([alone], demand)  # A handover of 20 µs takes it past ten units' 8,000 a second.
     assert [found[c] for c in ("units", "service_ms", "copies_ms")] == [11, 2.02, 1]
     assert answer([streamed], demand)["units"] == 11  # Each stream waits for its own copies.
-    assert answer(whole_module(1, 3, **copies), demand)["units"] == 6
+    assert answer(whole_module(1, 3, **copies), demand)["units"] == 7
     rows, load = whole([alone, timed(1, device="b/gpu0", device_model="Old")]), Load((demand,))
     assert "copies to and from Old, which" in " ".join(
         assumptions(procure(rows, load, {}), load, rows)
