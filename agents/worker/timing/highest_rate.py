@@ -178,7 +178,8 @@ def _level(windows: list[Window], rise_s: float) -> bool | None:
         verdicts.append(abs(celsius[1] - celsius[0]) < _LEVEL_C)
     count = max(_RISE_WINDOWS, round(rise_s / windows[-1].seconds))
     if celsius := _early_and_late(windows[-count:], "temperature_c"):
-        verdicts.append(len(windows) >= count and celsius[1] - celsius[0] <= _LEVEL_C)
+        rise_c = round(celsius[1] - celsius[0], 6)  # A whole degree must not come out as 0.999.
+        verdicts.append(len(windows) >= count and rise_c < _LEVEL_C)
     return all(verdicts) if verdicts else None
 
 

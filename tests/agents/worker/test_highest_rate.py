@@ -96,9 +96,10 @@ def test_stalls_while_a_rate_is_held_lower_it_by_small_steps():
     assert 1.1 < max(before / after for before, after in itertools.pairwise(rates)) < 1.14
 
 
-def test_a_device_that_never_stops_warming_is_not_called_settled():
-    bench = MadeUpBench({8: 1}, heat=lambda seconds: (seconds // 5, 1), requests=10)
-    assert highest_rate(bench, 10).settled is False
+@pytest.mark.parametrize(("s_a_degree", "rise_s"), [(5, 24), (15, 24), (80, 120)])
+def test_a_device_that_never_stops_warming_is_not_called_settled(s_a_degree, rise_s):
+    bench = MadeUpBench({8: 1}, heat=lambda seconds: (seconds // s_a_degree, 1), requests=10)
+    assert highest_rate(bench, 10, rise_s=rise_s).settled is False
 
 
 @pytest.mark.usefixtures("many_requests")
