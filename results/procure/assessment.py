@@ -6,11 +6,12 @@ import math
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
 from agents.worker.contract import Fault, Status
+from agents.worker.settings import Budget
 from results.procure.load import Claim, is_slice
-from results.procure.paced import PacedRun, copies_ms
+from results.procure.paced import PacedRun, copies_ms, handover_ms, tail_ms
 from results.procure.server import Speed, Steps
 from results.rows import is_shared
 from results.schema import Row
@@ -24,8 +25,6 @@ SETUP = (
 )
 # A failure of another kind, such as a host that was down, says nothing against older rows.
 _LASTING_FAULTS = (Fault.MODEL, Fault.SHAPE, Fault.UNSUPPORTED, Fault.MEMORY)
-# On an H100, the GPU idles for 12 µs between two slots' batches, and a launch takes the host 8.
-_HANDOVER_MS = 0.02
 _NO_RATE = 1e-30  # It stands for a capacity of 0, by which nothing can be divided.
 _OUTDATED = "measured before the model's content changed"
 # Earlier releases said `passed` beside these notes.
@@ -51,6 +50,15 @@ class PowerSource(StrEnum):
     BURSTS = "short bursts"
     GIVEN = "given"
     LIMIT = "power limit"
+
+
+class Warming(IntEnum):
+    """How well a capacity search warmed its device, the least first."""
+
+    UNSETTLED = 0
+    HURRIED = 1  # The temperature was watched for only a part of the usual time.
+    USUAL = 2
+    SUSTAINED = 3
 
 
 @dataclass(frozen=True)
@@ -106,6 +114,17 @@ class Configuration:
         return self.row["capacity_settled"] is False
 
     @property
+    def warming(self) -> Warming:
+        if self.is_unsettled:
+            return Warming.UNSETTLED
+        if is_sustained(self.row):
+            return Warming.SUSTAINED
+        timing = timing_of(self.row)
+        budget = Budget(**{key: timing[key] for key in ("seconds", "max_seconds") if key in timing})
+        hurried = budget.window_of_load_s < Budget().window_of_load_s
+        return Warming.HURRIED if hurried else Warming.USUAL
+
+    @property
     def serves_nothing(self) -> bool:
         return self.row["capacity_per_s"] == 0
 
@@ -125,8 +144,9 @@ class Configuration:
 
     @property
     def is_sustained(self) -> bool:
-        if self.capacity_limit_ms:
-            return bool(self.row["capacity_settled"])
+        if self.capacity_limit_ms:  # Without sensors, only a long search is known to be hot.
+            least = Warming.USUAL if self.row["capacity_settled"] else Warming.SUSTAINED
+            return self.warming >= least
         return is_sustained(self.row)
 
     @property
@@ -276,11 +296,7 @@ def speed_of(rows: Sequence[Row]) -> Speed:
     batch, streams = rows[0]["batch"] or 1, timing_of(rows[0])["streams"]
     if rows[0]["capacity_limit_ms"]:
         return Speed(batch, rows[0]["capacity_per_s"] or _NO_RATE, rows[0]["capacity_p99_ms"] or 0)
-    tail = max(
-        (r["p99_ms"] or r["p90_ms"] or r["median_ms"]) + copies_ms(r) + _handover_ms(r)
-        for r in rows
-    )
-    steps = list(map(steps_of, rows))
+    tail, steps = max(map(tail_ms, rows)), list(map(steps_of, rows))
     rate = sum(own.rate(batch, streams) for own in steps)
     lanes = len(rows) * streams
     return Speed(batch, rate, tail, lanes=lanes, steps=steps[0] if len(rows) == 1 else None)
@@ -325,14 +341,9 @@ def steps_of(row: Row) -> Steps:
     if streams == 1 and not row["concurrency"]:
         # A queue drains at the mean, which slow iterations put above the median.
         busy_ms *= max(1, (row["mean_ms"] or 0) / row["median_ms"])
-    compute_ms = busy_ms * streams + _handover_ms(row)
-    busy_ms += _handover_ms(row) if streams == 1 else 0  # Other streams would fill the gap.
+    compute_ms = busy_ms * streams + handover_ms(row)
+    busy_ms += handover_ms(row) if streams == 1 else 0  # Other streams would fill the gap.
     return Steps(row["h2d_ms"] or 0, compute_ms, row["d2h_ms"] or 0, busy_ms)
-
-
-def _handover_ms(row: Row) -> float:
-    """Return what a served batch takes beyond its copies and a compute that was timed in a loop."""
-    return _HANDOVER_MS if copies_ms(row) else 0
 
 
 def _problem(row: Row, criteria: RowCriteria) -> str | None:

@@ -9,7 +9,7 @@ from functools import partial
 
 from agents.worker.bisection import highest
 from agents.worker.contract import LONGEST_LIMIT_MS
-from results.procure.assessment import Configuration
+from results.procure.assessment import Configuration, Warming
 from results.procure.load import Demand
 from results.procure.paced import ROUNDING
 from results.procure.server import Speed
@@ -86,6 +86,7 @@ def was_searched(config: Configuration, p99_ms: float) -> bool:
         asked <= limit_ms * ROUNDING and (other.serves_nothing or limit_ms <= asked * ROUNDING)
         for other in _speaking_for(config)
         if (limit_ms := other.capacity_limit_ms) and not other.is_unsettled
+        if other.warming > Warming.HURRIED or other.throttling == 1
     )
 
 

@@ -103,7 +103,8 @@ def _peer(config: Configuration) -> Hashable:
 def _latest(history: list[Configuration]) -> Configuration:
     """Return the last conclusive row.
 
-    A shared one replaces no clean one of the same model, and an unsettled capacity no lower one.
+    A shared one replaces no clean one of the same model, and a capacity no lower one for which
+    the device was warmed better. With a new backend, any settled capacity does.
     """
     conclusive = [c for c in history if all(map(has_result, c.rows)) or c.has_failed]
     last = (conclusive or history)[-1]
@@ -111,10 +112,15 @@ def _latest(history: list[Configuration]) -> Configuration:
     clean = [config for config in same if not config.is_shared]
     if last.has_failed or not clean:
         return last
-    last, settled = clean[-1], [c for c in clean if c.speed and not c.is_unsettled][-1:]
-    if last.speed and last.is_unsettled:
-        return min([*settled, last], key=lambda config: config.row["capacity_per_s"])
-    return last
+    last = clean[-1]
+    if not (last.speed and last.capacity_limit_ms):
+        return last
+    standing = [last]
+    for config in reversed(clean):
+        alike = last.is_unsettled or config.row["backend_version"] == last.row["backend_version"]
+        if config.speed and alike and config.warming > standing[0].warming:
+            standing.insert(0, config)
+    return min(standing, key=lambda config: config.row["capacity_per_s"])
 
 
 def _without_shared(found: Sequence[Configuration]) -> list[Configuration]:

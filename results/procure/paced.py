@@ -11,6 +11,8 @@ from results.schema import Row
 STAGGERED, POISSON = "staggered", "poisson"
 LOAD = ("paced_sources", "paced_fps", "paced_arrivals")
 ROUNDING = 1 + 1e-9  # A figure that equals its limit meets it, despite floating point.
+# On an H100, the GPU idles for 12 µs between two slots' batches, and a launch takes the host 8.
+_HANDOVER_MS = 0.02
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class PacedRun:
             p99 *= row["paced_median_high_ms"] / row["paced_median_ms"]
         if row["paced_arrivals"] not in (STAGGERED, POISSON) and (row["batch"] or 1) > 1:
             # Frames that come together share a batch. Out of step, one may just miss it.
-            p99 += (row["p99_ms"] or row["median_ms"]) + copies_ms(row)
+            p99 += tail_ms(row)
         return p99 <= demand.p99_ms * ROUNDING
 
     def rules_out(self, demand: Demand) -> str | None:
@@ -78,3 +80,14 @@ class PacedRun:
 def copies_ms(row: Row) -> float:
     """Return the time to copy one batch to the device and back, or 0 if it was not measured."""
     return (row["h2d_ms"] or 0) + (row["d2h_ms"] or 0)
+
+
+def handover_ms(row: Row) -> float:
+    """Return what a served batch takes beyond its copies and a compute that was timed in a loop."""
+    return _HANDOVER_MS if copies_ms(row) else 0
+
+
+def tail_ms(row: Row) -> float:
+    """Return the time in which a server answers a slow batch."""
+    compute_ms: float = row["p99_ms"] or row["p90_ms"] or row["median_ms"]
+    return compute_ms + copies_ms(row) + handover_ms(row)

@@ -99,13 +99,9 @@ class Device:
 
     def _cost(self, size: Speed) -> tuple[float, ...]:
         """Return a batch's steps, by how much a slow batch is longer, and that batch's time."""
-        copy_in, compute, copy_out, busy = size.steps or (
-            0,
-            math.inf,
-            0,
-            1e3 * size.batch / size.rate,
-        )
-        compute = min(compute, self._lanes * busy)
+        busy = 1e3 * size.batch / size.rate
+        copy_in, compute, copy_out, busy = size.steps or (0, size.lanes * busy, 0, busy)
+        compute -= (size.lanes - self._lanes) * busy  # It shares the device with fewer batches.
         slow_by = size.tail_ms - copy_in - compute - copy_out
         return copy_in, compute, copy_out, busy, slow_by, size.tail_ms
 

@@ -1,13 +1,16 @@
 """What capacity rows do to a purchase."""
 
+import json
 import shlex
 
 import pytest
 
+from agents.worker.settings import PRESETS
 from tests.support.purchases import capacity, paced, stock, timed
 from tests.support.purchases import short_simulations as short_simulations
 
 LOST = {"status": "failed", "fault": "lost", "reason": "the deadline passed"}
+QUICK, SUSTAINED = ({"timing": json.dumps(PRESETS[name])} for name in ("quick", "sustained"))
 
 
 @pytest.fixture
@@ -126,6 +129,37 @@ def test_which_later_capacity_replaces_an_earlier_one(ask, later, units, basis):
     assert sized(offer) == (units, basis)
     done = basis == "measured" or later["status"] == "inaccurate"
     assert ("--capacity 20ms" in (offer["to_measure"] or "")) != done
+
+
+@pytest.mark.parametrize(
+    ("nights", "units"),
+    [
+        ([SUSTAINED, {}], 15),
+        ([{}, QUICK], 15),
+        ([SUSTAINED, {}, QUICK], 15),
+        ([QUICK, {}], 10),
+        ([SUSTAINED, SUSTAINED, {}], 10),
+        ([SUSTAINED, {"backend_version": "2"}], 10),
+    ],
+)
+def test_a_shorter_search_does_not_hide_throttling(ask, nights, units):
+    stock(*(capacity(1000 if i else 667, 20, run=i + 1, **own) for i, own in enumerate(nights)))
+    assert sized(ask("--rate 8000 --p99 20")) == (units, "measured")
+
+
+@pytest.mark.parametrize(
+    ("search", "units", "basis"),
+    [
+        (capacity(1000, 20, run=3, **QUICK), 15, "estimate"),
+        (capacity(700, 20, run=3), 15, "measured"),
+        (capacity(700, 20, run=3, capacity_settled=None, **SUSTAINED), 15, "measured"),
+    ],
+)
+def test_only_a_cool_search_is_slowed_as_the_device_throttles(ask, search, units, basis):
+    stock(timed(4), timed(6, run=2, **SUSTAINED), search)
+    offer = ask("--rate 8000 --p99 20")
+    assert sized(offer) == (units, basis)
+    assert ("--capacity 20ms" in (offer["to_measure"] or "")) == (basis == "estimate")
 
 
 @pytest.mark.parametrize("row", [capacity(None, 20, **LOST), capacity(9000, 20, model_hash="old")])

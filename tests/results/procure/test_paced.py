@@ -114,6 +114,12 @@ def test_frames_out_of_step_may_miss_the_batch_that_synchronised_ones_share(p99,
     assert answer(rows, Demand("m", 240, 8, 3.5))["units"] == units
 
 
+@pytest.mark.parametrize(("limit_ms", "basis"), [(3.61, "estimate"), (3.62, "measured")])
+def test_a_missed_batch_has_its_copies_and_its_handover(limit_ms, basis):
+    rows = [timed(2, 8, h2d_ms=0.1, **paced(8, 1.5, arrivals="synchronised"))]
+    assert answer(rows, Demand("m", 240, 8, limit_ms))["basis"] == basis
+
+
 def test_models_that_share_a_unit_are_refuted_but_never_proven():
     def shared(trial):
         rows = [timed(1, **trial), timed(1, model="n", **paced(40, 2))]

@@ -1,13 +1,14 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from harness.buying.request import procure
 from results.columns import COLUMNS
-from results.procure.assessment import Configuration
+from results.procure.assessment import Configuration, speed_of
 from results.procure.estimate import estimated_capacity
 from results.procure.load import Demand, Terms
-from results.procure.server import Speed, utilization
+from results.procure.server import Speed, serve, utilization
 from results.procure.simulation import frame_p99_ms, latencies, meets_limits
 from results.procure.sizing import Allocation
 from tests.support.purchases import full_simulations as full_simulations
@@ -63,6 +64,14 @@ def test_streams_gain_only_what_a_row_shows(beside_ms, rate):
     rows = [timed(1), *([timed(beside_ms, streams=2)] if beside_ms else [])]
     found = estimated_capacity([dict.fromkeys(COLUMNS) | row for row in rows], 1000, streams=2)
     assert found == pytest.approx(rate, rel=0.02)
+
+
+@pytest.mark.parametrize(("streams", "each_ms"), [(1, 0.05), (2, 0.065 / 2), (3, 0.065 / 3)])
+def test_the_simulation_drains_a_queue_at_the_stated_rate(streams, each_ms):
+    row = timed(0.03, streams=streams, h2d_ms=0.01, d2h_ms=0.005)
+    speed = speed_of([dict.fromkeys(COLUMNS) | row])
+    [(answered_ms, _)] = serve([np.zeros(600)], [speed])
+    assert [answered_ms.max() / 600, 1000 / speed.rate] == pytest.approx([each_ms] * 2, rel=0.01)
 
 
 def test_a_lone_source_never_waits():
