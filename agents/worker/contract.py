@@ -28,9 +28,9 @@ SCALES_FILE = "io-scales.json"
 LEAST_CALIBRATED_SHARE = 0.25
 # An engine rounds in more places than the run that measures rounding, so it may err this much more.
 ROUNDING_SLACK = 5
-# How long a capacity search waits for power and temperature to settle.
 # An A100's timer ticks every 1.024 µs, and ONNX Runtime's profiler counts whole microseconds.
 COARSEST_TICK_MS = 0.0011
+# How long a capacity search waits for power and temperature to settle.
 LONGEST_WARMING_S = 900
 # A sensor reads whole degrees, so a slow rise takes this long to show. A module's heat sink takes
 # minutes to warm, and a card's under its fans about one.
