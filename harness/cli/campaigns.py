@@ -57,10 +57,7 @@ def run(
     detach: Annotated[
         bool, typer.Option("--detach", help="Print the run's id, and go on in the background.")
     ] = False,
-    trace: Annotated[
-        Path | None,
-        typer.Option("--trace", metavar="FILE", help="Write the run's timeline, for Perfetto."),
-    ] = None,
+    trace: Annotated[Path | None, o.output_file("Write the run's timeline, for Perfetto.")] = None,
     check: Annotated[
         bool,
         typer.Option("--check", help="Then judge it as `check` does, measuring suspects again."),

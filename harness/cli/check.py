@@ -24,10 +24,8 @@ Strict = Annotated[
     bool,
     typer.Option("--strict", help="Exit 1 if any verdict is unclear, as `run --check` does."),
 ]
-JUnit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML too.")]
-Summary = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Add a Markdown summary to this file too.")
-]
+JUnit = Annotated[Path | None, o.output_file("Write JUnit XML too.")]
+Summary = Annotated[Path | None, o.output_file("Add a Markdown summary to this file too.")]
 
 
 def check(

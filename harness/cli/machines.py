@@ -41,9 +41,7 @@ def doctor(
         str | None,
         typer.Option(metavar="PATH", help="The hosts' trtexec, if not on PATH or JetPack's."),
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a record for a bug report, as JSON.")
-    ] = None,
+    out: Annotated[Path | None, o.output_file("Write a record for a bug report, as JSON.")] = None,
     selectors: o.Devices = None,
     address: o.Address = None,
     runtime: o.Runtimes = None,

@@ -98,6 +98,8 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` has it ignored.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     _outlive_the_terminal()
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a name's letters.
     status = invoke(sys.argv[1:])
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         # The head is gone, and Ray's threads that wait for it would crash an orderly exit.

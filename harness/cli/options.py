@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, CallbackParam, Option
 
 from harness.campaign.options import BY_FLAG, SharedOption
 from harness.cli.completion import completer
@@ -36,6 +36,25 @@ def refuse_empty(values: Mapping[str, object]) -> None:
     """An unset variable in `--address "$HEAD"` must not have this machine measured instead."""
     for flag in (flag for flag, value in values.items() if value == ""):
         raise InputError(f"{flag} is empty. Fill it in, or leave it out")
+
+
+def output_file(help: str) -> Any:
+    """Return an option that names a file to write."""
+    return Option(metavar="FILE", help=help, callback=_spare_inputs)
+
+
+def _spare_inputs(parameter: CallbackParam, path: Path | None) -> Path | None:
+    """`--trace models/*.onnx` takes the first model for the flag's file, and would destroy it."""
+    if path and path.is_file():
+        from harness.campaign.search import is_model_file
+
+        if is_model_file(path) or path.suffix.lower() in (".yaml", ".yml"):
+            flag = parameter.opts[0]
+            raise InputError(
+                f"{flag} would write to {path}, which is a model or a campaign. "
+                f"Put the name of another file after {flag}"
+            )
+    return path
 
 
 def with_options(group: Sequence[SharedOption]) -> Callable[[Command], Command]:
