@@ -201,7 +201,8 @@ def _geometric_mean(mean: Row, names: dict[str, str], axis: str, left_out: int) 
     lead += f" {_VERDICTS.get(mean['verdict'], mean['verdict'])}."
     rest = f"The geometric mean of {count(mean['cases'], 'case')}"
     if mean["ratio_low"]:
-        rest += f", from {number(mean['ratio_low'])} to {number(mean['ratio_high'])}"
+        rest += f", with a 95% interval of {number(mean['ratio_low'])}"
+        rest += f" to {number(mean['ratio_high'])}"
     if left_out:
         rest += f"; {left_out} left out"
     if caveats := mean["cases_with_caveats"]:
