@@ -16,8 +16,8 @@ _RUNS_AT_A_TIME = 64
 _UNFINISHED = {
     "status": Status.FAILED.value,
     "fault": Fault.LOST.value,
-    "reason": "not measured: the run was killed, or is still going in another store "
-    "(`run --resume` finishes it, or `run.py` in an exported folder)",
+    "reason": "not measured: the run was killed, is still going in another store, or had the row "
+    "in a damaged file (`run --resume` finishes it, or `run.py` in an exported folder)",
 }
 _PENDING = {"status": Status.PENDING.value, "fault": None, "reason": "the run is still going"}
 
