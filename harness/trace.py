@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from agents.paths import expand_user
 from results.errors import InputError
 
 log = logging.getLogger("trtfleet")
@@ -62,7 +63,7 @@ def writable(path: str | os.PathLike[str] | None) -> Path | None:
     """Return a trace's absolute path, or refuse it now rather than after the run."""
     if path is None:
         return None
-    file = Path(path).expanduser().absolute()
+    file = expand_user(os.fspath(path)).absolute()
     if file.is_dir():
         raise InputError(f"--trace takes a file, and {file} is a folder. Try {file / 'trace.json'}")
     nearest = next(place for place in (file, *file.parents) if place.exists())

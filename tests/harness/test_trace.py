@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -57,6 +58,10 @@ def test_the_python_function_takes_a_trace(tmp_path, interrupted):
 def test_a_trace_that_cannot_be_written_is_refused_before_the_run(cli, tmp_path, path, told):
     result = cli("run", models.dense(tmp_path / "m.onnx"), "--trace", path)
     assert (result.status, told in " ".join(result.err.split())) == (2, True)
+
+
+def test_a_tilde_that_names_no_user_is_a_folders_name():
+    assert trace_file("~nouser/t.json") == Path("~nouser/t.json").absolute()
 
 
 def test_a_run_over_ssh_refuses_a_trace_that_the_host_would_keep():
