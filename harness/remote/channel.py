@@ -44,6 +44,8 @@ class Pickler(pickle.Pickler):
             return _path, (str(value),)
         if isinstance(value, datetime):
             return _time, (value.isoformat(),)
+        if isinstance(value, Enum):  # Python 3.11.2 would pickle it as a call of `getattr`.
+            return type(value), (value.value,)
         if "numpy" in sys.modules and isinstance(value, sys.modules["numpy"].generic):
             return _plain, (value.item(),)
         return NotImplemented

@@ -104,6 +104,14 @@ def test_a_reply_holds_only_data(tmp_path):
         add_run_files(Store.create(tmp_path), "run", {"plans/../../x": b""})
 
 
+def test_an_enum_is_data_on_debian_12s_python_too(monkeypatch):
+    by_name = lambda member, _: (getattr, (type(member), member.name))  # noqa: E731
+    monkeypatch.setattr(channel.Reply, "__reduce_ex__", by_name)
+    channel.send(stream := io.BytesIO(), channel.Reply.VALUE)
+    stream.seek(0)
+    assert channel.receive(stream) is channel.Reply.VALUE
+
+
 def test_a_host_without_trtfleet_gets_it_only_if_asked(site, cli):
     bare = bare_host(site, "bare")
     result = cli("devices", "--address", bare.address)
