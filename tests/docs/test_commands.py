@@ -187,13 +187,14 @@ def test_trtexecs_rows_stand_beside_ours_with_the_documented_ratios(
     assert f"{min(near):.3f} to {max(near):.3f}" in page.read_text()
 
 
-@pytest.mark.parametrize("limit_ms", [1, 10])
-def test_the_estimate_from_the_h100s_ordinary_rows_is_near_its_measured_capacity(limit_ms):
+@pytest.mark.parametrize("run", ["cb2ca6", "050d79", "59c369"])
+def test_the_estimate_from_the_h100s_ordinary_rows_is_near_its_measured_capacity(run):
     rows = records(Store.open(ROOT / "examples" / "h100-capacity").measurements(None))
-    for searched in pick(rows, capacity_limit_ms=limit_ms):
-        ordinary = pick(rows, engine_hash=searched["engine_hash"], capacity_limit_ms=None)
-        estimate = estimated_capacity(ordinary, limit_ms, searched["capacity_streams"])
-        assert estimate == pytest.approx(searched["capacity_per_s"], rel=0.15)
+    [searched] = [row for row in rows if row["run_id"].endswith(run)]
+    ordinary = pick(rows, engine_hash=searched["engine_hash"], capacity_limit_ms=None)
+    limit_ms, streams = searched["capacity_limit_ms"], searched["capacity_streams"]
+    estimate = estimated_capacity(ordinary, limit_ms, streams)
+    assert estimate == pytest.approx(searched["capacity_per_s"], rel=0.15)
 
 
 def test_the_h100s_warm_run_agrees_with_its_cold_one(cli):
