@@ -88,6 +88,12 @@ def timing_of(row: Row) -> dict[str, Any]:
     return PLAIN_TIMING | settings_of(row, "timing")
 
 
+def budget_of(row: Row) -> Budget:
+    """Return the budget that a row was timed with, in the settings that this release knows."""
+    timing = settings_of(row, "timing")
+    return Budget(**{key: timing[key] for key in timing.keys() & defaults_of(Budget).keys()})
+
+
 def is_sustained(row: Row) -> bool:
     """Tell whether the row's passes were long enough for the device to get hot."""
     timing = timing_of(row)

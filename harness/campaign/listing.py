@@ -20,6 +20,7 @@ from harness.campaign.search import (
     is_folder,
     is_model_file,
     is_search,
+    is_yaml_file,
     search,
 )
 from harness.campaign.text import require_file
@@ -108,7 +109,7 @@ def _files_of(written: Any, base: Path) -> list[Path]:
                     raise
                 others.append(argument)
             continue
-        if path.suffix.lower() in (".yaml", ".yml"):
+        if is_yaml_file(path):
             raise InputError(f"{path} is a campaign. Give it alone, or give only models")
         if not os.path.lexists(base / path):
             require_file(base / path, "model")

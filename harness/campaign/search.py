@@ -37,10 +37,14 @@ def is_folder(path: Path) -> bool:
     return os.path.isdir(path)  # noqa: PTH112  `Path.is_dir` raises where it may not look.
 
 
+def is_yaml_file(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
 def is_model_file(path: Path) -> bool:
     if is_engine_file(path) or path.suffix.lower() == ".onnx":
         return True
-    if path.suffix.lower() in (".yaml", ".yml", ".json") or not path.is_file():
+    if is_yaml_file(path) or path.suffix.lower() == ".json" or not path.is_file():
         return False
     with path.open("rb") as file:
         # An ONNX file opens with the tag of its IR version, which no text does.

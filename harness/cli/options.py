@@ -46,9 +46,9 @@ def output_file(help: str) -> Any:
 def _spare_inputs(parameter: CallbackParam, path: Path | None) -> Path | None:
     """`--trace models/*.onnx` takes the first model for the flag's file, and would destroy it."""
     if path and path.is_file():
-        from harness.campaign.search import is_model_file
+        from harness.campaign.search import is_model_file, is_yaml_file
 
-        if is_model_file(path) or path.suffix.lower() in (".yaml", ".yml"):
+        if is_model_file(path) or is_yaml_file(path):
             flag = parameter.opts[0]
             raise InputError(
                 f"{flag} would write to {path}, which is a model or a campaign. "

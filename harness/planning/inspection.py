@@ -16,7 +16,7 @@ from harness.campaign.campaign import Campaign
 from harness.campaign.flags import load_campaign
 from harness.campaign.options import Options
 from harness.campaign.schema import ModelSpec, is_engine_file
-from harness.campaign.search import is_model_file, is_search
+from harness.campaign.search import is_model_file, is_search, is_yaml_file
 from harness.models.facts import Facts, Input
 from harness.planning.guesses import guessed_dims, guessed_values
 from harness.planning.resolve import Unusable, report_unusable, resolve_models
@@ -70,7 +70,7 @@ class Inspection:
 def split_arguments(paths: Sequence[Path], init: bool) -> tuple[Sequence[Path], Path | None]:
     """Return the models among `inspect`'s arguments, and the campaign to write, if one is named."""
     last = paths[-1]
-    is_yaml = last.suffix.lower() in (".yaml", ".yml")
+    is_yaml = is_yaml_file(last)
     is_new = not (os.path.lexists(last) or is_model_file(last) or is_search(str(last), Path()))
     if len(paths) == 1 or not (is_yaml or (init and is_new)):
         return paths, None

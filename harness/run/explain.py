@@ -9,8 +9,8 @@ from agents.sequence import Findings
 from agents.worker.contract import Disturbance, EnergyPass, PacedPass, Pass, TimingPass
 from agents.worker.timing.stopping import StoppedBy
 from agents.worker.timing.telemetry import POWER_CAP
-from harness.run.figures import budget_of
 from results.schema import Row
+from results.settings import budget_of
 from results.statistics import NARROWEST_PCT
 
 # trtexec warns at the same share.

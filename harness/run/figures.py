@@ -7,11 +7,10 @@ from statistics import fmean
 
 from agents.sequence import Findings
 from agents.worker.contract import CapacityPass, Disturbance, EnergyPass, PacedPass
-from agents.worker.settings import Budget
 from agents.worker.timing.stopping import why_enough
 from results.columns import PassKind, combine_passes
 from results.schema import Row
-from results.settings import settings_of
+from results.settings import budget_of
 from results.statistics import latency_columns, spreads
 
 
@@ -40,10 +39,6 @@ def figures(planned: Row, found: Findings) -> Row:
         **_paced(found.paced.get(series, ())),
         **(_capacity(found.choice["served"], row) if found.choice else {}),
     }
-
-
-def budget_of(row: Row) -> Budget:
-    return Budget(**{k: v for k, v in settings_of(row, "timing").items() if k != "preset"})
 
 
 def _energy(passes: Sequence[EnergyPass]) -> Row:

@@ -15,7 +15,7 @@ from results.procure.paced import PacedRun, copies_ms, handover_ms, tail_ms
 from results.procure.server import Speed, Steps
 from results.rows import is_shared
 from results.schema import Row
-from results.settings import PLAIN_TIMING, comparable, is_sustained, timing_of
+from results.settings import PLAIN_TIMING, budget_of, comparable, is_sustained, timing_of
 
 STATE = ("power_mode", "clocks", "threads")
 _OF_A_SEARCH = ("capacity_limit_ms", "request_shapes")
@@ -119,9 +119,7 @@ class Configuration:
             return Warming.UNSETTLED
         if is_sustained(self.row):
             return Warming.SUSTAINED
-        timing = timing_of(self.row)
-        budget = Budget(**{key: timing[key] for key in ("seconds", "max_seconds") if key in timing})
-        hurried = budget.window_of_load_s < Budget().window_of_load_s
+        hurried = budget_of(self.row).window_of_load_s < Budget().window_of_load_s
         return Warming.HURRIED if hurried else Warming.USUAL
 
     @property

@@ -105,7 +105,9 @@ def test_a_reply_holds_only_data(tmp_path):
 
 
 def test_an_enum_is_data_on_debian_12s_python_too(monkeypatch):
-    by_name = lambda member, _: (getattr, (type(member), member.name))  # noqa: E731
+    def by_name(member, _):
+        return getattr, (type(member), member.name)
+
     monkeypatch.setattr(channel.Reply, "__reduce_ex__", by_name)
     channel.send(stream := io.BytesIO(), channel.Reply.VALUE)
     stream.seek(0)
